@@ -1,0 +1,3 @@
+"""Align large image collections without labels."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,74 @@
+"""Transforms and coordinates.
+
+A point is (x, y): x to the right, y down, the centre of the top-left pixel at (0, 0). A transform is a 3 × 3 matrix
+that acts on the column (x, y, 1), so `a @ b` applies `b` first. A size is (width, height). Leading axes broadcast.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+Size: TypeAlias = tuple[int, int]
+
+MIRROR = np.diag([-1.0, 1.0, 1.0])
+
+
+def similarity(tx: ArrayLike = 0, ty: ArrayLike = 0, angle: ArrayLike = 0, scale: ArrayLike = 1) -> Array:
+    """Scale and turn about the origin (radians, clockwise on a screen), then shift."""
+    cos, sin = np.multiply(scale, np.cos(angle)), np.multiply(scale, np.sin(angle))
+    matrix = np.zeros((*np.broadcast(cos, tx, ty).shape, 3, 3))
+    matrix[..., 0, 0], matrix[..., 0, 1], matrix[..., 0, 2] = cos, -sin, tx
+    matrix[..., 1, 0], matrix[..., 1, 1], matrix[..., 1, 2] = sin, cos, ty
+    matrix[..., 2, 2] = 1
+    return matrix
+
+
+def resizing(scale_x: float, scale_y: float) -> Array:
+    """From an image's pixels to those of a resized copy, whose outer corners stay where they were."""
+    return np.array([[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2], [0, 0, 1]])
+
+
+def move(matrix: Array, points: Array) -> Array:
+    """Apply (..., 3, 3) or (..., 2, 3) matrices to (..., L, 2) points."""
+    moved: Array = points @ matrix[..., :2, :2].swapaxes(-1, -2) + matrix[..., None, :2, 2]
+    return moved
+
+
+def corners(box: ArrayLike) -> Array:
+    """The (4, 2) outer corners, clockwise, of the pixels in a box (x, y, width, height)."""
+    x, y, width, height = np.asarray(box, float)
+    return np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]]) - 0.5
+
+
+def determinant(matrix: Array) -> Array:
+    """The factor on areas; negative for a transform that mirrors."""
+    factor: Array = matrix[..., 0, 0] * matrix[..., 1, 1] - matrix[..., 0, 1] * matrix[..., 1, 0]
+    return factor
+
+
+def scale_of(matrix: Array) -> Array:
+    """The mean factor on lengths."""
+    scale: Array = np.sqrt(np.abs(determinant(matrix)))
+    return scale
+
+
+def angle_of(matrix: Array) -> Array:
+    """The nearest rotation in radians, clockwise on a screen; for a transform that mirrors, after `MIRROR`."""
+    sign = np.sign(determinant(matrix))
+    angle: Array = np.arctan2(
+        sign * matrix[..., 1, 0] - matrix[..., 0, 1], sign * matrix[..., 0, 0] + matrix[..., 1, 1]
+    )
+    return angle
+
+
+def fit_similarity(source: Array, target: Array) -> Array:
+    """The least-squares similarity from (..., L, 2) `source` points to `target`. Points with a NaN are left out."""
+    z, w = source[..., 0] + 1j * source[..., 1], target[..., 0] + 1j * target[..., 1]
+    known = np.isfinite(z + w)
+    z_mean, w_mean = (np.where(known, v, 0).sum(-1) / known.sum(-1) for v in (z, w))
+    z, w = np.where(known, z - z_mean[..., None], 0), np.where(known, w - w_mean[..., None], 0)
+    factor = (z.conj() * w).sum(-1) / (np.abs(z) ** 2).sum(-1)
+    shift = w_mean - factor * z_mean
+    return similarity(shift.real, shift.imag, np.angle(factor), np.abs(factor))
