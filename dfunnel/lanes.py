@@ -1,4 +1,4 @@
-"""Sixteen floats handled as one value inside Numba kernels, and the decorator that compiles those kernels.
+"""Thirty-two floats handled as one value inside Numba kernels, and the decorator that compiles those kernels.
 
 The hot loops run over a pixel's few dozen channels, which is too short for Numba to vectorise by itself. `Lanes`
 is LLVM's own vector type, so it becomes the widest instructions that the CPU has, on any CPU.
@@ -16,21 +16,25 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
-WIDTH = 16
+WIDTH = 32
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile a hot loop on first use. It releases the GIL, and is cached on disk wherever a folder is writable."""
-    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(function)
+    compiled = numba.njit(nogil=True, forceinline=True, error_model="numpy", fastmath={"contract"})(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)
 
 
-_LANES = type("Lanes", (types.Type,), {})("Lanes")
-register_model(type(_LANES))(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
+class Lanes(types.Type):  # type: ignore[misc]
+    """The type that Numba gives to WIDTH floats."""
+
+
+_LANES = Lanes("Lanes")
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
 
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -55,7 +59,7 @@ def _is_array(kind: Any) -> bool:
 
 
 def _pointer(context: Any, builder: Any, kind: Any, array: Any, index_kind: Any, index: Any) -> tuple[Any, Any]:
-    """Where 16 elements start, counted through a C-contiguous array's memory, and their type."""
+    """Where WIDTH elements start, counted through a C-contiguous array's memory, and their type."""
     data = context.make_array(kind)(context, builder, array).data
     vector = ir.VectorType(context.get_data_type(kind.dtype), WIDTH)
     start = builder.gep(data, [context.cast(builder, index, index_kind, types.intp)])
@@ -83,7 +87,7 @@ def splat(builder: Any, value: Any) -> Any:
 
 @_instruction(_LANES)
 def load(builder: Any, place: tuple[Any, Any]) -> Any:
-    """`load(array, index)`: 16 elements of a float32 or unsigned array from a flat index. Bounds are not checked."""
+    """`load(array, index)`: WIDTH elements of a float32 or unsigned array from a flat index. Bounds are not checked."""
     pointer, vector = place
     value = builder.load(pointer, align=1, typ=vector)
     return value if vector == _FLOATS else builder.uitofp(value, _FLOATS)

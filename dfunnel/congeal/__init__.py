@@ -1,0 +1,1 @@
+"""Congealing and funnelling (Huang, Jain and Learned-Miller, 2007), on arrays."""

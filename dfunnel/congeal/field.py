@@ -1,0 +1,49 @@
+"""The distribution field D_i(k), the mean of the aligned images' posteriors, and its entropy.
+
+A field is laid out like one image's posteriors. It is kept as uint16, and summed across images in integers, so that
+it does not depend on the order in which they were added.
+"""
+
+import numpy as np
+
+from dfunnel.geometry import Array
+
+ONE = 65535
+_CLUSTERS = (0, 3)  # the axes that run over k
+
+
+def mean_field(total: Array, count: int) -> Array:
+    """The field of `count` images whose posteriors sum to `total`."""
+    field: Array = (total.astype(np.int64) * (ONE // 255) // max(count, 1)).astype(np.uint16)
+    return field
+
+
+def without(field: Array, count: int, own: Array) -> Array:
+    """The field of `count` images with the posteriors of one of them taken out."""
+    others: Array = (field.astype(np.int64) * count - own.astype(np.int64) * (ONE // 255)) // max(count - 1, 1)
+    return others.clip(0, ONE).astype(np.uint16)
+
+
+def probabilities(field: Array) -> Array:
+    return field * np.float32(1 / ONE)
+
+
+def entropy(field: Array) -> Array:
+    """(rows, columns): equation 1, in bits."""
+    d = probabilities(field)
+    bits: Array = -(d * np.log2(d + 1e-9)).sum(axis=_CLUSTERS)
+    return bits
+
+
+def log_ratio(field: Array, weights: Array, floor: float) -> Array:
+    """log D_i(k) less the log of the mean distribution: the evidence that cluster k gives of being at place i."""
+    d = probabilities(field) + np.float32(floor)
+    mean = np.einsum("brck,rc->bk", d, (weights / weights.sum()).astype(np.float32))
+    evidence: Array = np.log(d / mean[:, None, None])
+    return evidence
+
+
+def information(field: Array) -> Array:
+    """(rows, columns): how far each place's distribution is from the mean one, as a KL divergence."""
+    nats: Array = (probabilities(field) * log_ratio(field, np.ones(field.shape[1:3]), 1e-4)).sum(axis=_CLUSTERS)
+    return nats.clip(0)

@@ -1,0 +1,111 @@
+"""The funnel: the sequence of fields that congealing went through, which aligns a new image by replaying it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dfunnel.congeal import search
+from dfunnel.congeal.frame import Frame
+from dfunnel.congeal.gate import Gate, enter
+from dfunnel.congeal.iteration import STEPS
+from dfunnel.congeal.level import Level, placings
+from dfunnel.congeal.quality import Norms
+from dfunnel.geometry import Array
+from dfunnel.picture import Picture
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A level, the field of each of its iterations, and the correction for drift that followed them."""
+
+    level: Level
+    fields: Array
+    recentring: Array
+
+    def pass_through(self, pictures: Sequence[Picture], poses: Array, sharpest: bool = False) -> tuple[Array, Array]:
+        """The poses after this stage, and their likelihoods. An image that is already near needs only the last field."""
+        posteriors, warps = self.level.describe(pictures, poses), self.level.at_rest(len(pictures))
+        for guide in self.guides[-1:] * 2 if sharpest else self.guides:
+            warps = search.climb(posteriors, warps, guide, STEPS)
+        return self.level.moved(poses, warps) @ self.recentring, search.likelihoods(posteriors, warps, self.guides[-1])
+
+    @cached_property
+    def guides(self) -> list[search.Guide]:
+        return [self.level.guide(field) for field in self.fields]
+
+
+@dataclass(frozen=True)
+class View:
+    """The fields of one view of the object."""
+
+    stages: tuple[Stage, ...]
+    gate: Gate
+    norms: Norms
+
+    def first_pass(self, pictures: Sequence[Picture], poses: Array) -> tuple[Array, Array]:
+        for stage in self.stages:
+            poses, scores = stage.pass_through(pictures, poses)
+        return poses, scores
+
+    def doubts(self, poses: Array, scores: Array) -> Array:
+        return np.flatnonzero(self.norms.merit(poses, scores) < self.norms.doubtful)
+
+    def second_pass(self, pictures: Sequence[Picture], poses: Array, scores: Array) -> tuple[Array, Array]:
+        """Search widely, funnel from the best place found, and keep the better of the two results."""
+        found = np.empty_like(poses)
+        for i, picture in enumerate(pictures):
+            candidates, likelihoods = self.gate.locate(picture)
+            found[i] = candidates[self.norms.merit(candidates, likelihoods).argmax()]
+        for stage in self.stages[1:]:
+            found, likelihoods = stage.pass_through(pictures, found, sharpest=True)
+        better = self.norms.merit(found, likelihoods) > self.norms.merit(poses, scores)
+        return np.where(better[:, None, None], found, poses), np.where(better, likelihoods, scores)
+
+
+@dataclass(frozen=True)
+class Poses:
+    """Where some images stand, a row each."""
+
+    poses: Array  # (n, 3, 3)
+    scores: Array
+    views: Array
+
+    @classmethod
+    def entering(cls, entrance: Sequence[Gate], pictures: Sequence[Picture]) -> "Poses":
+        """Where images start: at their best gate or, with no gates, as they were framed."""
+        if not entrance:
+            return cls(np.tile(np.eye(3), (len(pictures), 1, 1)), np.zeros(len(pictures)), np.zeros(len(pictures), int))
+        views, poses, scores = enter(entrance, pictures)
+        return cls(poses, scores, views)
+
+
+@dataclass(frozen=True)
+class Funnel:
+    frame: Frame
+    entrance: tuple[Gate, ...]  # one to a view, where images must be sorted or turned before congealing can start
+    views: tuple[View, ...]
+
+    def align(self, pictures: Sequence[Picture]) -> Poses:
+        result = Poses.entering(self.entrance, pictures)
+        for number, view in enumerate(self.views):
+            if len(rows := np.flatnonzero(result.views == number)):
+                result.poses[rows], result.scores[rows] = view.first_pass([pictures[i] for i in rows], result.poses[rows])
+        return self.second_pass(pictures, result)
+
+    def second_pass(self, pictures: Sequence[Picture], first: Poses) -> Poses:
+        poses, scores = first.poses.copy(), first.scores.copy()
+        for number, view in enumerate(self.views):
+            rows = np.flatnonzero(first.views == number)
+            if len(rows := rows[view.doubts(poses[rows], scores[rows])]):
+                poses[rows], scores[rows] = view.second_pass([pictures[i] for i in rows], poses[rows], scores[rows])
+        return Poses(poses, scores, first.views)
+
+    def to_originals(self, pictures: Sequence[Picture], poses: Array) -> Array:
+        """From the frame to each original's pixels."""
+        return placings(pictures, self.frame) @ poses
+
+    def is_poor(self, result: Poses) -> Array:
+        poor: Array = result.scores < np.array([view.norms.threshold for view in self.views])[result.views]
+        return poor

@@ -1,0 +1,53 @@
+"""Quality: an image's likelihood under the last field, judged against what is usual in its collection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfunnel.congeal.family import unmirrored
+from dfunnel.geometry import Array, angle_of, scale_of
+
+POOR = 0.25  # of the median quality
+NO_STRUCTURE = 0.06  # a median quality that unrelated pictures reach by being moved to match each other
+DOUBTFUL = 0.5  # of the median quality: an image below this gets the second pass,
+DOUBTFUL_SHARE = 0.08  # and so does this share of the collection, from the bottom
+ODDNESS = 0.2  # of the median quality: what a pose costs for each e-fold of its rarity
+LEAST_SPREAD = np.array([3, 3, 0.03, 0.03])  # units, units, radians, log scale: no collection is framed more exactly
+
+
+@dataclass(frozen=True)
+class Norms:
+    """What is usual in a collection."""
+
+    median: float  # quality
+    doubtful: float  # the merit below which an image is searched for again
+    middle: Array  # (4,): shift in x and y, angle and log scale
+    spread: Array  # (4,)
+
+    @classmethod
+    def of(cls, poses: Array, scores: Array) -> "Norms":
+        terms = _terms(poses)
+        middle, median = np.median(terms, axis=0), float(np.median(scores))
+        spread = 1.48 * np.median(np.abs(terms - middle), axis=0) + LEAST_SPREAD
+        merits = cls(median, 0, middle, spread).merit(poses, scores)
+        return cls(median, max(DOUBTFUL * median, float(np.quantile(merits, DOUBTFUL_SHARE))), middle, spread)
+
+    @property
+    def has_structure(self) -> bool:
+        return self.median > NO_STRUCTURE
+
+    @property
+    def threshold(self) -> float:
+        """The quality below which an image is poor. Where there is no common structure, every image is."""
+        return POOR * self.median if self.has_structure else np.inf
+
+    def merit(self, poses: Array, scores: Array) -> Array:
+        """Quality less a charge for an unusual pose: a chance match far away should not beat a fair one nearby."""
+        oddness = (((_terms(poses) - self.middle) / self.spread) ** 2).sum(axis=-1)
+        merits: Array = scores - ODDNESS * abs(self.median) * np.log1p(oddness / 9)
+        return merits
+
+
+def _terms(poses: Array) -> Array:
+    plain = unmirrored(poses)
+    return np.stack([plain[:, 0, 2], plain[:, 1, 2], angle_of(plain), np.log(scale_of(plain))], axis=-1)
