@@ -72,3 +72,8 @@ def fit_similarity(source: Array, target: Array) -> Array:
     factor = (z.conj() * w).sum(-1) / (np.abs(z) ** 2).sum(-1)
     shift = w_mean - factor * z_mean
     return similarity(shift.real, shift.imag, np.angle(factor), np.abs(factor))
+
+
+def square(matrix: Array) -> Array:
+    """A (2, 3) matrix with its third row."""
+    return np.vstack([matrix[:2], [0, 0, 1]])

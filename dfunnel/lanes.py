@@ -7,13 +7,13 @@ Numba's cache does not notice a change to this file: delete the `__pycache__` fo
 """
 
 import operator
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, event, types
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 32
@@ -27,6 +27,17 @@ def kernel(function: Function) -> Function:
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+@contextmanager
+def on_compiling(tell: Callable[[], None]) -> Iterator[None]:
+    """Call `tell` once if a kernel has to be compiled."""
+    untold = [tell]
+    listener: Any = type(
+        "Listener", (event.Listener,), {"on_start": lambda *_: untold and untold.pop()(), "on_end": lambda *_: None}
+    )
+    with event.install_listener("numba:run_pass", listener()):
+        yield
 
 
 class Lanes(types.Type):  # type: ignore[misc]

@@ -30,12 +30,16 @@ class Codebook:
     centres: Array | None  # (clusters, 32); None for classic congealing, whose alphabet is black and white
 
     @classmethod
-    def learn(cls, pictures: Sequence[Picture], maps: Array, grid: Grid, weights: Array, settings: Settings) -> "Codebook":
+    def learn(
+        cls, pictures: Sequence[Picture], maps: Array, grid: Grid, weights: Array, settings: Settings
+    ) -> "Codebook":
         """Cluster descriptors drawn from the grid by its weights. `maps` take the frame to each original."""
         if settings.features == "intensity":
             return cls(None)
         rng = np.random.default_rng(settings.seed)
-        drawn = rng.choice(weights.size, (len(pictures), EXAMPLES // len(pictures) + 1), p=weights.ravel() / weights.sum())
+        drawn = rng.choice(
+            weights.size, (len(pictures), EXAMPLES // len(pictures) + 1), p=weights.ravel() / weights.sum()
+        )
         views = _views(pictures, maps, grid)
         examples = [descriptors(view, *np.divmod(at, grid.size[0])) for view, at in zip(views, drawn, strict=True)]
         cv2.setRNGSeed(settings.seed)

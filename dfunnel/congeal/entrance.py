@@ -40,7 +40,8 @@ def learn_entrance(pictures: Sequence[Picture], frame: Frame, settings: Settings
     gates = _split(level, pictures, poses, settings)
     for _ in range(ROUNDS):
         gates = _gates(level, pictures, *enter(gates, pictures)[:2])
-    return tuple(gates)
+    sizes = np.bincount(enter(gates, pictures)[0], minlength=len(gates))
+    return tuple(gate for gate, size in zip(gates, sizes, strict=True) if size >= min(MIN_IMAGES, sizes.max()))
 
 
 def _orient(level: Level, pictures: Sequence[Picture]) -> Gate:

@@ -19,8 +19,10 @@ def mean_field(total: Array, count: int) -> Array:
 
 
 def without(field: Array, count: int, own: Array) -> Array:
-    """The field of `count` images with the posteriors of one of them taken out."""
-    others: Array = (field.astype(np.int64) * count - own.astype(np.int64) * (ONE // 255)) // max(count - 1, 1)
+    """The field of `count` images with the posteriors of one of them taken out, if it was one of them."""
+    if count < 2 or not own.any():
+        return field
+    others: Array = (field * np.float32(count) - own.astype(np.float32) * (ONE // 255)) / (count - 1)
     return others.clip(0, ONE).astype(np.uint16)
 
 

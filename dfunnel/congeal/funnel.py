@@ -10,10 +10,13 @@ from dfunnel.congeal import search
 from dfunnel.congeal.frame import Frame
 from dfunnel.congeal.gate import Gate, enter
 from dfunnel.congeal.iteration import STEPS
-from dfunnel.congeal.level import Level, placings
+from dfunnel.congeal.level import Level
 from dfunnel.congeal.quality import Norms
 from dfunnel.geometry import Array
 from dfunnel.picture import Picture
+from dfunnel.rows import join
+
+BATCH = 16  # images whose posteriors stay in the processor's cache from one field to the next
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class View:
             poses, scores = stage.pass_through(pictures, poses)
         return poses, scores
 
-    def doubts(self, poses: Array, scores: Array) -> Array:
+    def doubtful(self, poses: Array, scores: Array) -> Array:
         return np.flatnonzero(self.norms.merit(poses, scores) < self.norms.doubtful)
 
     def second_pass(self, pictures: Sequence[Picture], poses: Array, scores: Array) -> tuple[Array, Array]:
@@ -73,10 +76,14 @@ class Poses:
     views: Array
 
     @classmethod
+    def as_framed(cls, count: int) -> "Poses":
+        return cls(np.tile(np.eye(3), (count, 1, 1)), np.zeros(count), np.zeros(count, int))
+
+    @classmethod
     def entering(cls, entrance: Sequence[Gate], pictures: Sequence[Picture]) -> "Poses":
         """Where images start: at their best gate or, with no gates, as they were framed."""
         if not entrance:
-            return cls(np.tile(np.eye(3), (len(pictures), 1, 1)), np.zeros(len(pictures)), np.zeros(len(pictures), int))
+            return cls.as_framed(len(pictures))
         views, poses, scores = enter(entrance, pictures)
         return cls(poses, scores, views)
 
@@ -88,24 +95,26 @@ class Funnel:
     views: tuple[View, ...]
 
     def align(self, pictures: Sequence[Picture]) -> Poses:
+        if len(pictures) > BATCH:
+            return join([self.align(pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH)])
         result = Poses.entering(self.entrance, pictures)
         for number, view in enumerate(self.views):
             if len(rows := np.flatnonzero(result.views == number)):
-                result.poses[rows], result.scores[rows] = view.first_pass([pictures[i] for i in rows], result.poses[rows])
+                result.poses[rows], result.scores[rows] = view.first_pass(
+                    [pictures[i] for i in rows], result.poses[rows]
+                )
         return self.second_pass(pictures, result)
 
     def second_pass(self, pictures: Sequence[Picture], first: Poses) -> Poses:
         poses, scores = first.poses.copy(), first.scores.copy()
         for number, view in enumerate(self.views):
             rows = np.flatnonzero(first.views == number)
-            if len(rows := rows[view.doubts(poses[rows], scores[rows])]):
+            if len(rows := rows[view.doubtful(poses[rows], scores[rows])]):
                 poses[rows], scores[rows] = view.second_pass([pictures[i] for i in rows], poses[rows], scores[rows])
         return Poses(poses, scores, first.views)
 
-    def to_originals(self, pictures: Sequence[Picture], poses: Array) -> Array:
-        """From the frame to each original's pixels."""
-        return placings(pictures, self.frame) @ poses
-
-    def is_poor(self, result: Poses) -> Array:
-        poor: Array = result.scores < np.array([view.norms.threshold for view in self.views])[result.views]
-        return poor
+    def doubts(self, result: Poses) -> Array:
+        """Why each image is poor; "" for those that are not."""
+        norms = [view.norms for view in self.views]
+        reasons = np.array([norm.reason for norm in norms], object)[result.views]
+        return np.where(result.scores < np.array([norm.threshold for norm in norms])[result.views], reasons, "")

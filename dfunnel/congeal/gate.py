@@ -56,7 +56,9 @@ class Gate:
     def _trials(self) -> Array:
         shifts = SHIFTS / self.level.grid.spacing
         x, y, zoom = (axis.ravel() for axis in np.meshgrid(shifts, shifts, ZOOMS if self.level.family.rescales else 1))
-        return search.unbent(np.linalg.inv(self._wide_grid.to_frame) @ self.level.from_cells @ similarity(x, y, 0, zoom))
+        return search.unbent(
+            np.linalg.inv(self._wide_grid.to_frame) @ self.level.from_cells @ similarity(x, y, 0, zoom)
+        )
 
 
 def enter(gates: Sequence[Gate], pictures: Sequence[Picture]) -> tuple[Array, Array, Array]:

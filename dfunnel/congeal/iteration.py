@@ -1,7 +1,8 @@
 """One iteration of congealing: move each image to raise its likelihood, and add it to the next field."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from dfunnel.congeal import search
 from dfunnel.congeal.field import mean_field, without
 from dfunnel.congeal.level import Level
 from dfunnel.geometry import Array
+from dfunnel.picture import Picture
+from dfunnel.rows import join
 
 STEPS = 4  # Newton steps against one field
 MOST_ITERATIONS = (10, 4, 3)  # level by level
@@ -34,6 +37,13 @@ class Outcome:
     total: Array  # the sum of the counted images' warped posteriors
     before: Array  # the same sum before they moved, in a level's first iteration only
 
+    @classmethod
+    def add(cls, parts: list["Outcome"]) -> "Outcome":
+        total, before = (
+            reduce(np.add, sums) for sums in zip(*((part.total, part.before) for part in parts), strict=True)
+        )
+        return cls(join([part.standing for part in parts]), total, before)
+
     @property
     def field(self) -> Array:
         return mean_field(self.total, int(self.standing.counted.sum()))
@@ -48,6 +58,15 @@ class Iteration:
     first: bool
 
     @classmethod
+    def opening(cls, level: Level, pictures: Sequence[Picture], poses: Array) -> "Iteration":
+        """A level's first, whose field is that of a sample: so all images can be described and moved in one pass."""
+        posteriors, count = level.describe(pictures, poses), len(pictures)
+        unbarred = cls(level, mean_field(posteriors.sum(axis=0, dtype=np.int32), count), count, 0.0, first=True)
+        tried = min(count, 64)
+        standing = Standing(level.at_rest(tried), np.zeros(tried), np.ones(tried, bool))
+        return replace(unbarred, bar=bar_for(unbarred._moves(posteriors[:tried], standing)[1]))
+
+    @classmethod
     def after(cls, level: Level, outcome: Outcome) -> "Iteration":
         standing = outcome.standing
         return cls(level, outcome.field, int(standing.counted.sum()), bar_for(standing.scores), first=False)
@@ -57,19 +76,22 @@ class Iteration:
         return self.level.guide(self.field)
 
     def run(self, posteriors: Array, standing: Standing) -> Outcome:
-        if self.count > SMALL:
-            warps, scores = improve(posteriors, standing.warps, self.guide)
-        else:
-            warps, scores = standing.warps.copy(), np.zeros(len(posteriors))
-            for one in (slice(i, i + 1) for i in range(len(warps))):
-                own = self.level.sum(posteriors[one], warps[one], standing.counted[one])
-                others = without(self.field, self.count, own) if own.any() else self.field
-                warps[one], scores[one] = improve(posteriors[one], warps[one], self.level.guide(others))
-            warps += (standing.warps - warps) / self.count  # the others are coming to meet it
+        warps, scores = self._moves(posteriors, standing)
         counted = scores >= self.bar
-        before = self.level.sum(posteriors, standing.warps, standing.counted) if self.first else np.zeros(0, np.int32)
-        total = self.level.sum(posteriors, warps, counted)
-        return Outcome(Standing(warps, scores, counted), total.astype(np.int64), before.astype(np.int64))
+        before = self.level.sum(posteriors, standing.warps, standing.counted) if self.first else np.zeros(0, np.int64)
+        return Outcome(Standing(warps, scores, counted), self.level.sum(posteriors, warps, counted), before)
+
+    def settles(self, before: Standing, after: Standing) -> bool:
+        return not self.first and bool(np.median(self.level.distances(before.warps, after.warps)) < SETTLED)
+
+    def _moves(self, posteriors: Array, standing: Standing) -> tuple[Array, Array]:
+        if self.count > SMALL:
+            return improve(posteriors, standing.warps, self.guide)
+        warps, scores = standing.warps.copy(), np.zeros(len(posteriors))
+        for one in (slice(i, i + 1) for i in range(len(warps))):
+            others = without(self.field, self.count, self.level.sum(posteriors[one], warps[one], standing.counted[one]))
+            warps[one], scores[one] = improve(posteriors[one], warps[one], self.level.guide(others))
+        return warps + (standing.warps - warps) / self.count, scores  # the others are coming to meet it
 
 
 def improve(posteriors: Array, warps: Array, guide: search.Guide) -> tuple[Array, Array]:
@@ -79,5 +101,6 @@ def improve(posteriors: Array, warps: Array, guide: search.Guide) -> tuple[Array
 
 
 def bar_for(scores: Array) -> float:
+    """Where even the median image matches nothing, nobody is a stranger."""
     median = float(np.median(scores))
-    return STRANGER * median if median > 0 else float(scores.min()) - 1
+    return STRANGER * median if median > 0.01 else -1e9

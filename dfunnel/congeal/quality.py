@@ -8,7 +8,7 @@ from dfunnel.congeal.family import unmirrored
 from dfunnel.geometry import Array, angle_of, scale_of
 
 POOR = 0.25  # of the median quality
-NO_STRUCTURE = 0.06  # a median quality that unrelated pictures reach by being moved to match each other
+NO_STRUCTURE = 0.2  # unrelated pictures reach a median quality of up to 0.17 by being moved to match each other
 DOUBTFUL = 0.5  # of the median quality: an image below this gets the second pass,
 DOUBTFUL_SHARE = 0.08  # and so does this share of the collection, from the bottom
 ODDNESS = 0.2  # of the median quality: what a pose costs for each e-fold of its rarity
@@ -40,6 +40,12 @@ class Norms:
     def threshold(self) -> float:
         """The quality below which an image is poor. Where there is no common structure, every image is."""
         return POOR * self.median if self.has_structure else np.inf
+
+    @property
+    def reason(self) -> str:
+        if self.has_structure:
+            return "it matches the others weakly: it may be misaligned, hidden or show something else"
+        return "the collection has no common structure to align it with"
 
     def merit(self, poses: Array, scores: Array) -> Array:
         """Quality less a charge for an unusual pose: a chance match far away should not beat a fair one nearby."""

@@ -116,7 +116,7 @@ def likelihoods(posteriors: Array, warps: Array, guide: Guide) -> Array:
 
 @kernel
 def sum_warped(posteriors: Array, warps: Array, counted: Array, terms: Array) -> Array:
-    """The int32 sum of the counted images' warped posteriors; `terms` are those of the whole grid."""
+    """The integer sum of the counted images' warped posteriors; `terms` are those of the whole grid."""
     summed = np.zeros(posteriors.shape[1:], np.float32)  # whole numbers, and exact for a chunk of images
     rounder = np.float32(2**23)
     for image in np.flatnonzero(counted):
@@ -127,7 +127,7 @@ def sum_warped(posteriors: Array, warps: Array, counted: Array, terms: Array) ->
                 place = (block * len(at) + n) * WIDTH
                 whole = (_sample(x, block, at[n], across[n], down[n]) + rounder) - rounder
                 store(summed, place, load(summed, place) + whole)
-    return summed.astype(np.int32)
+    return summed.astype(np.int64)
 
 
 @kernel

@@ -31,7 +31,9 @@ class Window:
         box = (0, 0, *frame.size) if settings.window == "none" else settings.box
         low, high = move(np.linalg.inv(frame.to_pixels), corners(box)[::2]).clip(-frame.half, frame.half)
         size = f"{frame.size[0]} × {frame.size[1]}"
-        require((high - low).min() > MIN_SIGMA, f"the window {settings.window} covers too little of these {size} images")
+        require(
+            (high - low).min() > MIN_SIGMA, f"the window {settings.window} covers too little of these {size} images"
+        )
         return cls((low + high) / 2, np.diag(((high - low) / 2 / CUT) ** 2), flat=True)
 
     @classmethod

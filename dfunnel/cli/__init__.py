@@ -1,0 +1,52 @@
+"""The command line: arguments and printing only. Heavy imports wait inside the commands, so that --help is quick."""
+
+import errno
+import gc
+import os
+import signal
+import sys
+from typing import NoReturn
+
+from dfunnel.errors import Failure, Refusal
+from dfunnel.text import printable
+
+RESUME = "Nothing is lost: run the same command again to resume."
+
+
+def main() -> None:
+    from dfunnel.cli.commands import app
+
+    gc.set_threshold(100_000, 50, 100)  # the imports alone would set off a hundred collections
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        app(prog_name="dfunnel")
+    except SystemExit as ending:
+        _exit(int(ending.code or 0), f"interrupted. {RESUME}" if ending.code == 130 else "")
+    except Refusal as error:
+        _exit(2, str(error))
+    except Failure as error:
+        _exit(1, f"{error}. {RESUME}")
+    except MemoryError:
+        _exit(1, f"out of memory; use fewer --workers. {RESUME}")
+    except Exception as error:
+        if os.environ.get("DFUNNEL_TRACEBACK"):
+            raise
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _exit(1, f"the disk is full; free some space. {RESUME}")
+        refused = (
+            isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
+            or getattr(error, "errno", 0) == errno.EROFS
+        )
+        known = isinstance(error, OSError) or type(error).__module__.startswith("botocore")
+        _exit(
+            2 if refused else 1,
+            f"{error}" if known else f"{type(error).__name__}: {error} (set DFUNNEL_TRACEBACK=1 to see where)",
+        )
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    if message:
+        print(f"dfunnel: {printable(message)}", file=sys.stderr)
+    gc.freeze()  # or Python would spend a fifth of a second taking apart what is about to vanish
+    sys.exit(status)

@@ -1,0 +1,100 @@
+"""The arguments and options that several commands share."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from dfunnel.errors import Refusal
+from dfunnel.text import printable
+
+if TYPE_CHECKING:
+    from dfunnel.jobs.folder import Request
+
+
+def _lower(value: str | None) -> str | None:
+    return value and value.lower()
+
+
+def choice(help: str, metavar: str, *names: str) -> object:
+    """An option whose value may be typed in any case. The library checks it, for Python's callers too."""
+    return Option(*names, help=help, metavar=metavar, callback=_lower)
+
+
+Images = Annotated[
+    str,
+    Argument(
+        metavar="IMAGES",
+        help="A folder, a quoted glob, a text file of paths, or a Zarr array. URLs such as s3:// work too.",
+    ),
+]
+Run = Annotated[str, Argument(metavar="RUN", help="The folder that congeal or funnel wrote.")]
+Output = Annotated[str, Option("--output", "-o", metavar="FOLDER", help="Where the results go.")]
+Boxes = Annotated[
+    str | None, Option(metavar="FILE", help="A CSV of file,x,y,width,height: each box is aligned on its own.")
+]
+LandmarkPath = Annotated[
+    str, Option("--landmarks", metavar="PATH", help="CSV, .tps, COCO or dlib XML; or a folder of .pts, .asf or .ljson.")
+]
+NoImages = Annotated[bool, Option("--no-images", help="Write no aligned images.")]
+Format = Annotated[
+    str | None, choice("Lossless files, or one aligned.zarr. Default: each input's own format.", "png|tiff|zarr")
+]
+FrameSize = Annotated[
+    str | None, Option(metavar="WxH", help="The aligned images' size. Default: the congealed images' median.")
+]
+Crop = Annotated[
+    bool | None, Option("--crop/--no-crop", help="Crop the frame to the object that was found.", show_default=False)
+]
+Fill = Annotated[
+    str | None, choice("What lies outside the original: black (default), white, grey, edge or reflect.", "FILL")
+]
+Workers = Annotated[int | None, Option(metavar="N", help="Local cores to use. Default: all.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster: its address or scheduler file.")
+]
+Scratch = Annotated[
+    str | None, Option(metavar="PATH", help="Where the working arrays go. Default: in the output folder.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what dfunnel wrote there for another job.")]
+Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors.")]
+Unseeded = Annotated[int, Option("--seed", hidden=True)]  # accepted by commands that make no random choice
+
+
+def request(
+    images: str,
+    output: str,
+    boxes: str | None,
+    overwrite: bool,
+    workers: int | None,
+    scheduler: str | None,
+    scratch: str | None,
+    quiet: bool,
+) -> "Request":
+    from dfunnel.io.location import Location
+    from dfunnel.jobs.folder import Request
+    from dfunnel.runtime.cluster import Resources
+
+    resources = Resources(workers, scheduler, Location.of(scratch) if scratch else None, quiet)
+    return Request(images, Location.of(output), resources, Location.of(boxes) if boxes else None, overwrite)
+
+
+def framing(size: str | None, crop: bool | None, fill: str | None) -> dict[str, Any]:
+    """Only what the user chose."""
+    match = re.fullmatch(r"\s*(\d+)\s*(?:[x×,*]\s*(\d+))?\s*", size or "", re.IGNORECASE)
+    if size is not None and not match:
+        raise Refusal(f"size must be a width and a height, such as 128x128, not {size!r}")
+    chosen = {
+        "size": match and (int(match[1]), int(match[2] or match[1])),
+        "crop": crop,
+        "fill": {"gray": "grey"}.get(fill or "", fill),
+    }
+    return {name: value for name, value in chosen.items() if value is not None}
+
+
+def tell(lines: Iterable[str], quiet: bool = False) -> None:
+    if not quiet:
+        print(*map(printable, lines), sep="\n", file=sys.stderr)

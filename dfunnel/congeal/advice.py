@@ -1,0 +1,38 @@
+"""Whether a collection needs an option that it was not given. Its own field cannot say, being a blur of the mixture."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dfunnel.congeal.family import Family, is_mirrored
+from dfunnel.congeal.gate import Gate
+from dfunnel.congeal.level import Level
+from dfunnel.congeal.settings import USUAL_ROTATION
+from dfunnel.geometry import MIRROR, Array, angle_of, similarity
+from dfunnel.picture import Picture
+
+PAIRS = 8
+CLEARLY = 0.25  # more likelihood than the pair has as it was aligned
+_ANGLES = np.radians(np.arange(0, 360, 30))
+
+
+def missing_options(level: Level, pictures: Sequence[Picture], poses: Array) -> tuple[str, ...]:
+    """Match pairs of aligned images at every angle and mirrored, and see whether many fit clearly better so."""
+    family, turns = level.family, similarity(angle=_ANGLES)
+    free = replace(level, family=Family("similarity", 180, True))
+    starts = np.concatenate([turns, MIRROR @ turns[::3]])
+    turned = mirrored = 0
+    for first in range(pairs := min(PAIRS, len(pictures) - 1)):
+        gate = Gate(free, level.field(pictures[first : first + 1], poses[first : first + 1]))
+        pose = poses[first + 1]
+        found, scores = gate.locate(pictures[first + 1], np.concatenate([pose[None], starts[1:] @ pose]))
+        if scores.max() > scores[0] + CLEARLY:
+            change = found[scores.argmax()] @ np.linalg.inv(pose)
+            mirrored += bool(is_mirrored(change))
+            turned += not is_mirrored(change) and abs(np.degrees(angle_of(change))) > 20
+    options = {
+        "--rotation 180": turned * (family.rotation <= USUAL_ROTATION),
+        "--mirror": mirrored * (not family.mirror),
+    }
+    return tuple(option for option, votes in options.items() if votes >= max(2, pairs / 4))

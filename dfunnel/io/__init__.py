@@ -1,0 +1,1 @@
+"""Finding, decoding and writing images, tables and landmark files."""

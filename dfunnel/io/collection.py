@@ -1,0 +1,114 @@
+"""A collection of images: a row for each, and the way to its pixels. Any slice of one can be sent to a worker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dfunnel.errors import Failure, Unreadable
+from dfunnel.geometry import Array
+from dfunnel.io.decode import InMemory, open_image
+from dfunnel.io.location import Location
+from dfunnel.io.original import File, Original
+
+WHOLE = -1  # the part number of a file that has only one
+BLOCK_BYTES = 64e6  # read from an array at once
+
+
+@dataclass(frozen=True, repr=False)
+class Collection:
+    origin: Any  # a folder's Location; a NumPy, Dask or Zarr array of images; a list of arrays; or None, if left behind
+    keys: Array  # paths below the folder, or indices into the array
+    parts: Array  # which box or page of its file each row is
+    boxes: Array | None = None  # (N, 4); NaN for a row that has none
+    faults: dict[Any, str] = field(default_factory=dict)  # why some keys are known to be unreadable
+
+    @classmethod
+    def of(cls, origin: Any, keys: Any) -> "Collection":
+        return cls(origin, np.array(keys, object if isinstance(origin, Location) else int), np.full(len(keys), WHOLE))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} images>"
+
+    def __getitem__(self, rows: "slice | Array") -> "Collection":
+        keys = self.keys[rows]
+        faults = {key: self.faults[key] for key in keys if key in self.faults} if self.faults else {}
+        return Collection(self.origin, keys, self.parts[rows], None if self.boxes is None else self.boxes[rows], faults)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Of an array in memory, only the rows' own images travel."""
+        origin = self.origin
+        if self.in_memory:
+            origin = dict(self._arrays(np.unique(self.keys)))
+        elif hasattr(origin, "dask") and len(self):
+            origin = _Lazy(origin, np.unique(self.keys))
+        return Collection, (origin, self.keys, self.parts, self.boxes, self.faults)
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.origin, np.ndarray | list | dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [str(key) for key in self.keys]
+
+    def without_pixels(self) -> "Collection":
+        """For tasks that only read the originals if their working copies are lost."""
+        return replace(self, origin=None) if self.in_memory else self
+
+    def originals(self) -> Iterator[Original]:
+        file, last = None, None
+        if self.origin is None:
+            raise Failure("working copies were lost from the scratch space; run the job again")
+        runs = self.keys[np.r_[True, self.keys[1:] != self.keys[:-1]]] if len(self) else self.keys
+        arrays = iter(()) if isinstance(self.origin, Location) else self._arrays(runs)
+        for row, (key, part) in enumerate(zip(self.keys.tolist(), self.parts.tolist(), strict=True)):
+            if file is None or key != last:
+                opener = (
+                    partial(open_image, self.origin / key)
+                    if isinstance(key, str)
+                    else partial(InMemory, next(arrays)[1])
+                )
+                file, last = File(partial(_refuse, self.faults[key]) if key in self.faults else opener), key
+            box = None if self.boxes is None or np.isnan(self.boxes[row, 0]) else self.boxes[row]
+            yield Original(file, part if box is None and part != WHOLE else None, box)
+
+    def _arrays(self, keys: Array) -> Iterator[tuple[int, Array]]:
+        if self.in_memory or isinstance(self.origin, _Lazy):
+            yield from ((key, np.asarray(self.origin[key])) for key in keys.tolist())
+            return
+        step = max(1, int(BLOCK_BYTES * self.origin.shape[0] / max(self.origin.nbytes, 1)))
+        for some in np.split(keys, range(step, len(keys), step)):
+            consecutive = (np.diff(some) == 1).all()
+            yield from zip(
+                some.tolist(),
+                np.asarray(self.origin[slice(some[0], some[-1] + 1) if consecutive else some]),
+                strict=True,
+            )
+
+
+class _Lazy:
+    """Some images of a Dask array, computed by the task that needs them."""
+
+    def __init__(self, array: Any, keys: Array) -> None:
+        import dask
+        from distributed import futures_of
+
+        self.rows = {key: row for row, key in enumerate(keys.tolist())}
+        (self.images,) = dask.optimize(array[keys])
+        if futures_of(self.images):  # persisted on the cluster, where one task cannot wait for another
+            self.images = self.images.compute()
+
+    def __getitem__(self, key: int) -> Any:
+        if not isinstance(self.images, np.ndarray):
+            self.images = self.images.compute(scheduler="synchronous")
+        return self.images[self.rows[key]]
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise Unreadable(reason)

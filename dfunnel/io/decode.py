@@ -1,0 +1,232 @@
+"""Image files, whatever their names say: tifffile reads TIFF; Pillow reads other headers, and what OpenCV gets wrong."""
+
+import functools
+import io
+import logging
+import math
+import re
+import warnings
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, Protocol
+
+import cv2
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from dfunnel.errors import Unreadable
+from dfunnel.geometry import Array
+from dfunnel.io.location import Location
+from dfunnel.io.raster import Layout, Raster, upright
+
+FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF"]  # none of them runs another program
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_ORIENTATION = 0x0112  # the EXIF tag
+_JPEG_FLAGS = {
+    False: {1: cv2.IMREAD_GRAYSCALE, 2: cv2.IMREAD_REDUCED_GRAYSCALE_2, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 8: cv2.IMREAD_REDUCED_GRAYSCALE_8},
+    True: {n: flag | cv2.IMREAD_COLOR_RGB for n, flag in {1: 0, 2: 16, 4: 32, 8: 64}.items()},
+}  # fmt: skip
+
+# dfunnel checks its own limits and reports a damaged file itself, once, in that file's row.
+Image.MAX_IMAGE_PIXELS = None
+warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+class Decoder(Protocol):
+    def pages(self) -> int: ...
+    def layout(self, page: int) -> Layout: ...
+    def raster(self, page: int) -> Raster: ...
+    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
+        """The pixels smaller by a factor of at most `most`, where that is quicker, and the factor."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn whatever a decoder raises into a reason. Faults of the machine or the network are not the file's."""
+    try:
+        yield
+    except Unreadable:
+        raise
+    except FileNotFoundError:
+        raise Unreadable("no such file") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise Unreadable(f"it cannot be opened: {error.strerror or 'access is denied'}") from None
+    except Exception as error:
+        remote = type(error).__module__.partition(".")[0] in ("aiohttp", "botocore", "fsspec")
+        if remote or isinstance(error, MemoryError | ConnectionError | TimeoutError) or getattr(error, "errno", None):
+            raise
+        raise Unreadable(f"it is damaged or truncated ({str(error)[:120].strip() or type(error).__name__})") from None
+
+
+def open_image(location: Location) -> Decoder:
+    if location.suffix in TIFF_SUFFIXES:  # a stack may be far larger than memory
+        stream = location.open()
+        if stream.read(4) in _TIFF_STARTS:
+            return _Tiff(stream)
+        stream.close()
+    data = location.read()
+    if not data:
+        raise Unreadable("the file is empty")
+    return _Tiff(io.BytesIO(data)) if data.startswith(_TIFF_STARTS) else _Common(data)
+
+
+def looks_like_image(start: bytes) -> bool:
+    """Whether a file's first bytes are those of a format that dfunnel reads."""
+    marks = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"P5\n", b"P6\n", b"\0\0\0\x0cjP", *_TIFF_STARTS)
+    bitmap = start.startswith(b"BM") and start[6:10] == bytes(4)
+    return start.startswith(marks) or bitmap or start[8:12] in (b"WEBP", b"avif") or _is_heic(start)
+
+
+def _is_heic(start: bytes) -> bool:
+    return start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
+
+
+@functools.cache
+def _heic_formats() -> list[str]:
+    with suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        return ["HEIF"]
+    return []
+
+
+class _Common:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        try:
+            self.image = Image.open(io.BytesIO(data), formats=FORMATS + (_heic_formats() if _is_heic(data) else []))
+        except UnidentifiedImageError:
+            if _is_heic(data) and not _heic_formats():
+                raise Unreadable("HEIC needs dfunnel's heic extra, which installs pillow-heif") from None
+            if looks_like_image(data):
+                raise Unreadable("it is damaged or truncated (its header is broken)") from None
+            raise Unreadable("it is not in an image format that dfunnel reads; convert it to TIFF or PNG") from None
+        self.format = "JPEG" if self.image.format == "MPO" else str(self.image.format)
+        self.orientation = int(self.image.getexif().get(_ORIENTATION, 1)) if "exif" in self.image.info else 1
+
+    def pages(self) -> int:
+        return 1 if self.format == "JPEG" else int(getattr(self.image, "n_frames", 1))  # a JPEG's others are previews
+
+    def layout(self, page: int) -> Layout:
+        self.image.seek(page)
+        (width, height), mode = self.image.size, self.image.mode
+        channels = {"P": 3 + ("transparency" in self.image.info), "CMYK": 3}.get(mode) or Image.getmodebands(mode)
+        if self.format == "PNG" and self.data[25] == 4:
+            channels = 2  # Pillow calls 16-bit grey with alpha RGBA
+        dtype = "float32" if mode == "F" else "uint16" if self._deep else "uint8"
+        return Layout((height, width) if self.orientation > 4 else (width, height), channels, dtype).check()
+
+    def raster(self, page: int) -> Raster:
+        layout, image, palette = self.layout(page), self.image, None
+        if self.format == "JPEG" and image.mode != "CMYK":
+            pixels = self._opencv(_JPEG_FLAGS[image.mode != "L"][1])
+        elif self._deep and self.format in ("PNG", "PPM"):
+            pixels = self._opencv(cv2.IMREAD_UNCHANGED)
+            pixels = pixels[..., ([0, 3], [2, 1, 0], [2, 1, 0, 3])[layout.channels - 2]] if pixels.ndim == 3 else pixels
+        else:
+            if image.mode == "RGB" and "transparency" in image.info:
+                image = image.convert("RGBA")
+            pixels = np.asarray(image)
+            if image.mode == "1":
+                pixels = pixels.view(np.uint8) > 0  # Pillow's True is 255
+            if image.mode == "P":
+                image = image.copy()
+                image.apply_transparency()
+                palette = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
+        ink, alpha = image.mode == "CMYK", image.mode.endswith("A")
+        return Raster(
+            upright(pixels, self.orientation), self.format, ink, alpha, palette, image.info.get("icc_profile")
+        )
+
+    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
+        if self.format != "JPEG" or self.image.mode == "CMYK":
+            return self.raster(page), 1
+        factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
+        if self.orientation > 1:  # a last row or column that is only part full must not be flipped to the front
+            factor = math.gcd(factor, *self.image.size)
+        return Raster(upright(self._opencv(_JPEG_FLAGS[colour][factor]), self.orientation)), factor
+
+    @property
+    def _deep(self) -> bool:
+        """Whether a sample has 16 bits, which Pillow hides for colour images."""
+        if self.format == "PPM" and self.image.mode == "RGB":
+            return int(re.sub(rb"#.*", b"", self.data[:1024]).split()[3]) > 255
+        return self.data[24] == 16 if self.format == "PNG" else self.image.mode.startswith("I")
+
+    def _opencv(self, flags: int) -> Array:
+        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        if pixels is None:
+            raise Unreadable("it is damaged or truncated")
+        return pixels
+
+
+class _Tiff:
+    def __init__(self, stream: Any) -> None:
+        import tifffile
+
+        weakref.finalize(self, stream.close)
+        stream.seek(0)
+        self.file = tifffile.TiffFile(stream, name="image")
+        self._pages: list[Any] = [page for page in self.file.pages if not page.aspage().is_reduced]
+        if not self._pages:
+            raise Unreadable("it is damaged or truncated (it has no page)")
+
+    def pages(self) -> int:
+        return len(self._pages)
+
+    def layout(self, page: int) -> Layout:
+        found, size = self._pages[page], (self._pages[page].imagewidth, self._pages[page].imagelength)
+        channels, dtype = (
+            (3, "uint8") if found.photometric.name == "PALETTE" else (found.samplesperpixel, found.dtype.name)
+        )
+        channels = 3 if found.photometric.name == "SEPARATED" else channels
+        return Layout(size[::-1] if found.tags.valueof(_ORIENTATION, 1) > 4 else size, channels, dtype).check()
+
+    def raster(self, page: int) -> Raster:
+        self.layout(page)
+        found = self._pages[page]
+        if max(map(sum, zip(found.dataoffsets, found.databytecounts, strict=True))) > self.file.filehandle.size:
+            raise Unreadable("it is truncated")
+        pixels, kind, extra = found.asarray(maxworkers=1), found.photometric.name, found.extrasamples
+        pixels = upright(
+            np.moveaxis(pixels, 0, -1) if found.axes == "SYX" else pixels, found.tags.valueof(_ORIENTATION, 1)
+        )
+        if kind == "MINISWHITE" and pixels.dtype.kind in "bu":
+            pixels = ~pixels if pixels.dtype == bool else 2**found.bitspersample - 1 - pixels
+        alpha = len(extra) == 1 and extra[0] > 0
+        raster = Raster(pixels, "TIFF", kind == "SEPARATED", alpha, profile=found.iccprofile)
+        if kind != "PALETTE":
+            return raster
+        colours = found.colormap.T >> (8 if found.colormap.max() > 255 else 0)
+        return replace(raster, palette=np.pad(colours, ((0, 0), (0, 1)), constant_values=255).astype(np.uint8))
+
+    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
+        return self.raster(page), 1
+
+
+class InMemory:
+    """An array that is decoded already."""
+
+    def __init__(self, pixels: Array) -> None:
+        self.pixels = pixels
+
+    def pages(self) -> int:
+        return 1
+
+    def layout(self, page: int) -> Layout:
+        shape = self.pixels.shape
+        if len(shape) not in (2, 3):
+            raise Unreadable(f"an array of shape {shape} is not an image")
+        return Layout((shape[1], shape[0]), shape[2] if len(shape) == 3 else 1, self.pixels.dtype.name).check()
+
+    def raster(self, page: int) -> Raster:
+        return Raster(self.pixels, alpha=self.layout(page).channels == 4)
+
+    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
+        return self.raster(page), 1

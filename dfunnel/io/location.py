@@ -1,0 +1,156 @@
+"""A path on this machine, or any URL that fsspec knows."""
+
+import functools
+import glob
+import io
+import os
+import posixpath
+import secrets
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+from urllib.parse import unquote, urlsplit
+
+import fsspec
+
+from dfunnel.errors import Refusal
+from dfunnel.text import redact
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    """Prints without its credentials, so that it is safe in any message."""
+
+    url: str
+    inner: str = ""  # a path below it
+
+    @classmethod
+    def of(cls, given: "str | os.PathLike[str]") -> "Location":
+        url = os.fspath(given).removeprefix("file://")
+        return cls(url if "://" in url else os.path.abspath(os.path.expanduser(url)))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.url, f"{self.inner}/{name}" if self.inner else name)
+
+    def __repr__(self) -> str:
+        return redact(posixpath.join(self.url, self.inner) if self.inner else self.url)
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def fs(self) -> Any:
+        return _file_system(self.url)[0]
+
+    @property
+    def path(self) -> str:
+        """As `fs` knows it."""
+        root = self.url if self.is_local else _file_system(self.url)[1]
+        return f"{root.rstrip('/')}/{self.inner}".removeprefix("" if root else "/") if self.inner else root
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path.rstrip("/"))
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.path)[1].lower()
+
+    @property
+    def parent(self) -> "Location":
+        if self.inner:
+            return Location(self.url, posixpath.dirname(self.inner))
+        return Location(os.path.dirname(self.url.rstrip("/")))
+
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+    def is_folder(self) -> bool:
+        return bool(self.fs.isdir(self.path))
+
+    def children(self) -> list[str]:
+        if not self.is_folder():
+            return []
+        return sorted(os.path.basename(path.rstrip("/")) for path in self.fs.ls(self.path, detail=False))
+
+    def read(self) -> bytes:
+        if self.is_local:
+            with open(self.path, "rb", buffering=0) as file:
+                return file.read()
+        return bytes(self.fs.cat_file(self.path))
+
+    def open(self) -> IO[bytes]:
+        """For a file that may be too large to read whole."""
+        stream: IO[bytes] = open(self.path, "rb") if self.is_local else self.fs.open(self.path)  # noqa: SIM115
+        return stream
+
+    def text(self) -> io.StringIO:
+        """A file of the user's, as lines of text."""
+        try:
+            return io.StringIO(self.read().decode("utf-8-sig"), newline=None)
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise Refusal(f"{self}, line {line}: this is not UTF-8 text; save the file as UTF-8") from None
+        except OSError as error:
+            raise Refusal(f"{self} cannot be read: {error.strerror or 'no such file'}") from None
+
+    def write(self, data: "bytes | memoryview") -> None:
+        """The file appears whole or not at all."""
+        if not self.is_local:
+            self.fs.pipe_file(self.path, bytes(data))
+            return
+        partial = Location(os.path.dirname(self.path)) / f".{secrets.token_hex(8)}.partial"
+        try:
+            partial.put(data)
+            os.replace(partial.path, self.path)
+        except BaseException:
+            partial.remove()
+            raise
+
+    def put(self, data: "bytes | memoryview") -> None:
+        """Write a file that nobody will look at until something else says that it is there."""
+        if not self.is_local:
+            self.write(data)
+            return
+        if not os.path.isdir(folder := os.path.dirname(self.path)):
+            os.makedirs(folder, exist_ok=True)
+        with open(self.path, "wb") as file:
+            file.write(data)
+
+    def remove(self) -> None:
+        """Delete this file or folder, if it is there. Its name is never read as a pattern."""
+        with suppress(FileNotFoundError):
+            if not self.is_folder():
+                self.fs.rm_file(self.path)
+            elif self.is_local:
+                shutil.rmtree(self.path)
+            elif files := self.fs.find(self.path):
+                self.fs.rm([glob.escape(file) for file in files])
+
+    def store(self, read_only: bool = True) -> Any:
+        """This folder as a Zarr store."""
+        from zarr.storage import FsspecStore, LocalStore
+
+        if self.is_local:
+            return LocalStore(self.path, read_only=read_only)
+        return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+
+
+@functools.lru_cache(maxsize=64)
+def _file_system(url: str) -> tuple[Any, str]:
+    if "://" not in url:
+        return fsspec.filesystem("file"), url
+    parts, options = urlsplit(url), dict[str, Any]()
+    if parts.scheme == "s3":
+        options["use_listings_cache"] = False  # other machines write here too
+        if parts.password:
+            options |= {"key": unquote(parts.username or ""), "secret": unquote(parts.password)}
+            url = f"s3://{url.partition('@')[2]}"
+    try:
+        fs, path = fsspec.url_to_fs(url, **options)
+    except (ImportError, ValueError) as error:
+        remedy = "install dfunnel with its s3 extra" if parts.scheme == "s3" else str(error)
+        raise Refusal(f"{redact(url)} cannot be opened: {remedy}") from None
+    return fs, path

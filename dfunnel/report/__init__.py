@@ -1,0 +1,1 @@
+"""The HTML report, the live dashboard page, and their figures."""

@@ -1,0 +1,82 @@
+"""What all pages share."""
+
+import functools
+import platform
+from typing import Any
+
+import cv2
+import dask
+import numba
+import numpy as np
+import zarr
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dfunnel import __version__
+from dfunnel.geometry import Array
+from dfunnel.io.collection import WHOLE, Collection
+from dfunnel.report.charts import quality_chart
+from dfunnel.report.figures import uri
+from dfunnel.results import OK, POOR, Verdicts
+from dfunnel.text import printable
+
+WORST, TYPICAL, BEST = 18, 6, 6
+LISTED = 200  # images that need checking, by name
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("dfunnel.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters |= {"uri": uri, "text": printable}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def choose_examples(verdicts: Verdicts) -> dict[str, Array]:
+    """The rows to show under each heading, worst first."""
+    readable = np.flatnonzero(verdicts.readable)
+    order = readable[np.lexsort((verdicts.quality[readable], verdicts.status[readable] == OK))]
+    worst, rest = np.split(order, [min(WORST, (len(order) + 1) // 2)])
+    rest, best = np.split(rest, [len(rest) - min(BEST, len(rest) // 2)])
+    middle = max(0, min(len(order) // 2 - len(worst), len(rest)) - TYPICAL // 2)
+    return {"Worst": worst, "Typical": rest[middle : middle + TYPICAL], "Best": best[::-1]}
+
+
+def report(
+    template: str,
+    images: Collection,
+    verdicts: Verdicts,
+    examples: dict[str, Array],
+    tiles: dict[int, Any],
+    summary: list[str],
+    command: str,
+    **values: Any,
+) -> str:
+    def entry(row: int) -> dict[str, Any]:
+        part = "" if images.parts[row] == WHOLE else f" (part {images.parts[row]})"
+        verdict = {"status": verdicts.status[row], "reason": verdicts.reason[row], "quality": verdicts.quality[row]}
+        return {"name": f"{images.keys[row]}{part}", "tiles": tiles.get(row, ()), **verdict}
+
+    unreadable, poor = np.flatnonzero(~verdicts.readable), np.flatnonzero(verdicts.status == POOR)
+    libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, cv2, numba, dask, zarr))
+    return render(
+        template,
+        summary=summary,
+        worked=np.mean(verdicts.status == OK) >= 0.8 and not any("run again" in line for line in summary),
+        galleries={title: [entry(row) for row in rows.tolist()] for title, rows in examples.items() if len(rows)},
+        failures=[entry(row) for row in (*unreadable[:LISTED], *poor[verdicts.quality[poor].argsort()[:LISTED]])],
+        failed=len(unreadable) + len(poor),
+        histogram=quality_chart(verdicts),
+        command=command,
+        versions=f"dfunnel {__version__}, Python {platform.python_version()}, {libraries}",
+        **values,
+    )
+
+
+def notebook(verdicts: Verdicts | None, title: str = "", pictures: dict[str, Array] | None = None) -> str:
+    histogram = quality_chart(verdicts) if verdicts else None
+    return render("notebook.html", title=title or repr(verdicts)[1:-1], histogram=histogram, pictures=pictures or {})

@@ -1,0 +1,38 @@
+"""Slice and join results that have a row for each image: arrays, and tuples or dataclasses of them."""
+
+from collections.abc import Sequence
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from dfunnel.geometry import Array
+
+T = TypeVar("T")
+
+
+def take(table: T, rows: "slice | Array") -> T:
+    if isinstance(table, tuple):
+        return cast(T, tuple(take(part, rows) for part in table))
+    if is_dataclass(table):
+        return cast(Any, type(table))(*(take(getattr(table, field.name), rows) for field in fields(table)))  # type: ignore[no-any-return]
+    return table if table is None else cast(Any, table)[rows]  # type: ignore[no-any-return]
+
+
+def join(tables: Sequence[T]) -> T:
+    first = tables[0]
+    if is_dataclass(first):
+        columns = (join([getattr(table, field.name) for table in tables]) for field in fields(first))
+        return cast(T, cast(Any, type(first))(*columns))
+    return cast(T, np.concatenate(cast(Any, tables)))
+
+
+def spread(table: T, present: Array, fill: float = np.nan) -> T:
+    """From rows for the `present` images only, rows for all: `fill` for the others, or -1 in integers."""
+    if is_dataclass(table):
+        columns = (spread(getattr(table, field.name), present, fill) for field in fields(table))
+        return cast(T, cast(Any, type(table))(*columns))
+    column = cast(Array, table)
+    full = np.full((len(present), *column.shape[1:]), fill if column.dtype.kind == "f" else -1, column.dtype)
+    full[present] = column
+    return cast(T, full)

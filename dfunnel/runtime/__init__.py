@@ -1,0 +1,1 @@
+"""Dask: the cluster, mapping and reducing over chunks, progress, and the dashboard."""

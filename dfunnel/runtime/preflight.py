@@ -1,0 +1,56 @@
+"""What must hold on every worker before it does any work."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+from distributed import Client, get_worker
+from threadpoolctl import threadpool_limits
+
+import dfunnel
+from dfunnel.errors import Failure, Refusal
+from dfunnel.io.location import Location
+
+
+@functools.cache
+def code_version() -> str:
+    """The version, and a digest that tells apart two commits that share it."""
+    digest = hashlib.sha256()
+    for file in sorted(Path(dfunnel.__file__).parent.rglob("*.py")):
+        digest.update(file.read_text("utf-8").encode())
+    return f"{dfunnel.__version__} ({digest.hexdigest()[:8]})"
+
+
+@dataclass(frozen=True)
+class Needs:
+    code: str
+    paths: tuple[tuple[str, Location], ...]  # what each is for, and a file or folder that the client can see there
+
+    def unmet(self) -> str:
+        if code_version() != self.code:
+            return f"runs dfunnel {code_version()}, but this is {self.code}; install the same one everywhere"
+        for purpose, path in self.paths:
+            try:
+                if not path.exists():
+                    return f"cannot see {purpose} at {path}; use a path or a bucket that all workers share"
+            except Exception as error:
+                return f"cannot reach {purpose} at {path}: {error}"
+        return ""
+
+    def check_cluster(self, client: Client) -> None:
+        for worker, answer in sorted(client.run(self.unmet, on_error="return").items()):
+            if isinstance(answer, BaseException):
+                answer = f"cannot run dfunnel {self.code} ({type(answer).__name__}: {answer}); install it there"
+            if answer:
+                raise Refusal(f"the worker {worker} {answer}")
+
+
+@functools.lru_cache(maxsize=16)
+def prepare_worker(needs: Needs) -> None:
+    """Once a job on each worker, so that one which joins late is checked too, and never writes to a disk of its own."""
+    if unmet := needs.unmet():
+        raise Failure(f"the worker {get_worker().address} {unmet}")
+    cv2.setNumThreads(1)
+    threadpool_limits(1)

@@ -1,0 +1,1 @@
+"""What dfunnel keeps: saved models, and a run's folder, lease, checkpoints and working arrays."""
