@@ -8,6 +8,7 @@ from dfunnel.geometry import Array
 from dfunnel.text import count
 
 OK, POOR, UNREADABLE = "ok", "poor", "unreadable"
+BLANK = "it is blank"
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,6 +54,18 @@ class Alignment(Verdicts):
     def condemn(self, row: int, reason: str) -> None:
         self.status[row], self.reason[row] = UNREADABLE, reason
         self.quality[row], self.matrices[row], self.view[row] = np.nan, np.nan, -1
+
+
+@dataclass(frozen=True, repr=False)
+class Fit(Verdicts):
+    landmarks: Array  # (N, L, 2), in the originals' pixels
+    alpha: Array  # texture parameters
+    gamma: Array  # pose parameters
+    S: Array
+    S_feat: Array
+    S_text: Array
+    dffs: Array  # the distance from the texture subspace
+    iterations: Array  # pose steps that were accepted
 
 
 def verdict_columns(faults: Array, doubts: Array) -> tuple[Array, Array]:

@@ -21,10 +21,25 @@ def take(table: T, rows: "slice | Array") -> T:
 
 def join(tables: Sequence[T]) -> T:
     first = tables[0]
+    if isinstance(first, tuple):
+        return cast(T, tuple(map(join, zip(*cast(Any, tables), strict=True))))
     if is_dataclass(first):
         columns = (join([getattr(table, field.name) for table in tables]) for field in fields(first))
         return cast(T, cast(Any, type(first))(*columns))
     return cast(T, np.concatenate(cast(Any, tables)))
+
+
+def put(table: T, rows: Array, new: T) -> T:
+    """A copy with some rows replaced."""
+    order = np.arange(count := len(_first_column(table)))
+    order[rows] = count + np.arange(len(rows))
+    return take(join([table, new]), order)
+
+
+def _first_column(table: Any) -> Any:
+    if isinstance(table, tuple):
+        return _first_column(table[0])
+    return _first_column(getattr(table, fields(table)[0].name)) if is_dataclass(table) else table
 
 
 def spread(table: T, present: Array, fill: float = np.nan) -> T:

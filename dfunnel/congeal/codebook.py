@@ -76,7 +76,7 @@ def _views(pictures: Sequence[Picture], maps: Array, grid: Grid) -> Array:
     width, height = (STRIDE * count + 2 * _MARGIN for count in grid.size)
     views = np.empty((len(pictures), height, width), np.uint8)
     for picture, matrix, view in zip(pictures, maps @ (grid.to_frame @ _PIXELS_TO_CELLS), views, strict=True):
-        view[:] = picture.resample(matrix, (width, height))
+        picture.resample(matrix, (width, height), view)
     return views
 
 

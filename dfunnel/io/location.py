@@ -7,7 +7,8 @@ import os
 import posixpath
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
@@ -97,13 +98,21 @@ class Location:
             raise Refusal(f"{self} cannot be read: {error.strerror or 'no such file'}") from None
 
     def write(self, data: "bytes | memoryview") -> None:
+        with self.writing() as file:
+            file.write(data)
+
+    @contextmanager
+    def writing(self) -> Iterator[IO[bytes]]:
         """The file appears whole or not at all."""
         if not self.is_local:
-            self.fs.pipe_file(self.path, bytes(data))
+            yield (buffer := io.BytesIO())
+            self.fs.pipe_file(self.path, buffer.getvalue())
             return
         partial = Location(os.path.dirname(self.path)) / f".{secrets.token_hex(8)}.partial"
+        os.makedirs(partial.url, exist_ok=True)
         try:
-            partial.put(data)
+            with open(partial.path, "wb") as file:
+                yield file
             os.replace(partial.path, self.path)
         except BaseException:
             partial.remove()

@@ -63,10 +63,12 @@ class Original:
         with explained():
             return self.file.remembered(self.page or 0, lambda: self.file.decoder.raster(self.page or 0))
 
-    def picture(self, budget: int = WORKING_PIXELS, colour: bool = False) -> Picture:
+    def picture(self, budget: int = WORKING_PIXELS, colour: bool = False, context: float = CONTEXT) -> Picture:
         """A copy of at most `budget` pixels."""
         size = width, height = self.layout().size
-        left, top, right, bottom = (0, 0, width, height) if self.box is None else _surroundings(self.box, width, height)
+        left, top, right, bottom = (
+            (0, 0, width, height) if self.box is None else _surroundings(self.box, width, height, context)
+        )
         # JPEG's own reduction may end a little below the budget: that costs no accuracy, and saves most of the time.
         most = 2 ** int(math.log2(max(1.25 * math.sqrt((right - left) * (bottom - top) / budget), 1)))
         with explained():
@@ -81,12 +83,12 @@ class Original:
         return Picture(pixels, matrix, np.array([0.0, 0, *size]) if self.box is None else self.box, size)
 
 
-def _surroundings(box: Array, width: int, height: int) -> tuple[int, int, int, int]:
+def _surroundings(box: Array, width: int, height: int, context: float) -> tuple[int, int, int, int]:
     x, y, w, h = box.tolist()
     if x >= width or y >= height or x + w <= 0 or y + h <= 0:
         raise Unreadable(f"its box at ({x:g}, {y:g}) lies outside the image's {width} × {height} pixels")
-    right, bottom = math.ceil(x + w + CONTEXT * w), math.ceil(y + h + CONTEXT * h)
-    return max(0, int(x - CONTEXT * w)), max(0, int(y - CONTEXT * h)), min(width, right), min(height, bottom)
+    right, bottom = math.ceil(x + w + context * w), math.ceil(y + h + context * h)
+    return max(0, int(x - context * w)), max(0, int(y - context * h)), min(width, right), min(height, bottom)
 
 
 def _shrunk(raster: Raster, budget: int, colour: bool) -> tuple[Array, Array]:

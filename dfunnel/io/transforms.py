@@ -2,54 +2,20 @@
 
 import sys
 from array import array
-from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dfunnel.errors import require
-from dfunnel.geometry import Array, angle_of, determinant, scale_of
-from dfunnel.io.collection import WHOLE, Collection
+from dfunnel.geometry import angle_of, determinant, scale_of
+from dfunnel.io.collection import Collection
 from dfunnel.io.location import Location
-from dfunnel.io.tables import cell, csv_bytes, read_table
-from dfunnel.results import UNREADABLE, Alignment, Verdicts
-from dfunnel.text import file_cell, printable
+from dfunnel.io.results import write_results
+from dfunnel.io.tables import read_table
+from dfunnel.results import UNREADABLE, Alignment
 
 NAME = "transforms.csv"
 MATRIX = ("m00", "m01", "m02", "m10", "m11", "m12")
 _SIZE, _BOX = ("width", "height"), ("box_left", "box_top", "box_width", "box_height")
-_BLOCK = 10_000  # rows that are turned into text at once
-
-
-def results_table(
-    images: Collection, verdicts: Verdicts, titles: Sequence[str], columns: Sequence[Array], brief: bool = False
-) -> memoryview:
-    """A table with a row for each image: its file, its verdict unless `brief`, and numbers, which an unreadable
-    image has none of."""
-    parts = ["part"] * bool((images.parts != WHOLE).any())
-    titles, columns = (titles, columns) if brief else (["quality", *titles], [verdicts.quality, *columns])
-
-    def rows() -> Iterator[list[str]]:
-        for start in range(0, len(images), _BLOCK):
-            span = slice(start, start + _BLOCK)
-            numbers = np.column_stack([column[span].reshape(len(column[span]), -1) for column in columns]).astype(float)
-            numbers[verdicts.status[span] == UNREADABLE] = np.nan
-            for key, part, status, reason, values in zip(
-                images.keys[span],
-                images.parts[span],
-                verdicts.status[span],
-                verdicts.reason[span],
-                numbers.tolist(),
-                strict=True,
-            ):
-                verdict = [] if brief else [status, reason and printable(reason)]
-                yield [
-                    file_cell(str(key)),
-                    *verdict,
-                    *map(cell, values),
-                    *("" if part == WHOLE else str(part) for _ in parts),
-                ]
-
-    return csv_bytes(["file", *["status", "reason"] * (not brief), *titles, *parts], rows())
 
 
 def write_transforms(folder: Location, images: Collection, alignment: Alignment, mirror: bool) -> None:
@@ -59,7 +25,7 @@ def write_transforms(folder: Location, images: Collection, alignment: Alignment,
     columns = [matrices, *readable, alignment.view, *[determinant(matrices) < 0] * mirror, alignment.sizes]
     if images.boxes is not None:
         titles, columns = [*titles, *_BOX], [*columns, alignment.boxes]
-    (folder / NAME).write(results_table(images, alignment, titles, columns))
+    write_results(folder / NAME, images, alignment, titles, columns, 10)
 
 
 def read_transforms(folder: Location) -> tuple[Collection, Alignment]:

@@ -9,14 +9,13 @@ from dfunnel.congeal.advice import missing_options
 from dfunnel.congeal.canvas import Framing
 from dfunnel.congeal.model import Model
 from dfunnel.congeal.settings import Settings
+from dfunnel.congeal.trace import Trace
 from dfunnel.errors import require, require_choice
 from dfunnel.geometry import Array, scale_of
 from dfunnel.io import transforms
-from dfunnel.io.collection import Collection
 from dfunnel.io.location import Location
 from dfunnel.jobs.aligned import FORMATS, Resampler, Writer, prepare_writer, publish
-from dfunnel.congeal.trace import Trace
-from dfunnel.jobs.congeal import Congealed, congeal, require_enough, scratch_needed, seeded_sample
+from dfunnel.jobs.congeal import Congealed, congeal, learning_set, scratch_needed
 from dfunnel.jobs.folder import Job, Request, run_job
 from dfunnel.jobs.funnel import finish, funnel
 from dfunnel.jobs.previews import MEAN, REPORT, write_alignment_report
@@ -63,14 +62,6 @@ def funnel_folder(request: Request, saved: Location, framing: dict[str, Any], wr
     return run_job(
         request, request.listing(), identity, lambda job: _deliver(job, model, writing, None), inputs=[saved]
     )
-
-
-def learning_set(images: Collection, settings: Settings, sample: int | None) -> Collection:
-    require_enough(len(images), settings)
-    if sample is None or sample >= len(images):
-        return images
-    require(sample >= 3 * settings.views, f"the sample must be at least {3 * settings.views} images, not {sample}")
-    return images[np.sort(seeded_sample(np.arange(len(images)), sample, settings.seed))]
 
 
 def _identity(writing: Writing) -> dict[str, Any]:

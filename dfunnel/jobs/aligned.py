@@ -11,8 +11,8 @@ from zarr.codecs import Crc32cCodec
 
 from dfunnel.errors import Unreadable, require, require_choice
 from dfunnel.geometry import Array, Size
+from dfunnel.io.collection import Collection
 from dfunnel.io.encode import SUFFIXES, encode
-from dfunnel.io.listing import RECORD
 from dfunnel.io.location import Location
 from dfunnel.io.names import output_names
 from dfunnel.io.original import Original
@@ -86,7 +86,6 @@ def prepare_writer(job: Job, work: Work, resample: Resampler, format: str | None
     """The writer, and each row's name in its output: a path, or an index."""
     run, images = job.run, work.images
     if format != "zarr":
-        caseless = (run.folder / RECORD.upper()).exists()
         suffix = (
             SUFFIXES[format]
             if format
@@ -94,17 +93,12 @@ def prepare_writer(job: Job, work: Work, resample: Resampler, format: str | None
             if isinstance(images.origin, Location)
             else _stack_suffix(images.origin)
         )
-        names = output_names(images.names, images.parts.tolist(), suffix, caseless)
+        names = output_names(images.names, images.parts.tolist(), suffix, run.is_caseless)
         run.claim(f"{FILES}/{name}" for name in names)
         return Writer(resample, run.staging(FILES), format), np.array(names, object)
-    kinds = job.engine.step("headers", Array, lambda: np.unique(job.engine.map("read headers", _kinds, work)))
-    channels = [int(kind.split()[0]) for kind in kinds] or [1]
-    require(
-        max(channels) <= 4 or len(set(channels)) == 1, "one Zarr array cannot hold images with such different channels"
-    )
-    depth = max(channels) + (max(channels) == 3 and 2 in channels)
-    dtype = np.result_type(np.uint8, *(kind.split()[1] for kind in kinds))
-    shape = (resample.size[1], resample.size[0], depth)[: 2 + (depth > 1)]
+    kinds = job.engine.step("headers", Array, lambda: np.unique(job.engine.map("read headers", _kinds_in_chunk, work)))
+    channels, dtype = common_layout(kinds)
+    shape = (resample.size[1], resample.size[0], *channels)
     each = int(np.prod(shape)) * dtype.itemsize
     folder = run.staging(STACK)
     require_room(folder, len(images) * each, "aligned.zarr")
@@ -137,14 +131,26 @@ def publish(job: Job, writer: Writer) -> None:
     (job.run.folder / "zarr.json").write(json.dumps(group).encode())
 
 
-def _kinds(chunk: Chunk) -> Array:
-    """The channels and types that occur."""
+def common_layout(kinds: Array) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The channel axis, if any, and the type of an array that loses nothing of any image."""
+    channels = [int(kind.split()[0]) for kind in kinds] or [1]
+    require(max(channels) <= 4 or len(set(channels)) == 1, "one array cannot hold images with such different channels")
+    depth = max(channels) + (max(channels) == 3 and 2 in channels)
+    return (depth,) * (depth > 1), np.result_type(np.uint8, *(kind.split()[1] for kind in kinds))
+
+
+def kinds_in(images: Collection) -> Array:
+    """The channels and types that occur, from the headers."""
     kinds = set()
-    for original in chunk.images.originals():
+    for original in images.originals():
         with suppress(Unreadable):
             layout = original.layout()
             kinds.add(f"{layout.channels} {layout.dtype}")
     return np.array(sorted(kinds), object)
+
+
+def _kinds_in_chunk(chunk: Chunk) -> Array:
+    return kinds_in(chunk.images)
 
 
 def _stack_suffix(array: Any) -> str:

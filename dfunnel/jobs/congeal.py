@@ -60,6 +60,18 @@ def seeded_sample(rows: Array, size: int, seed: int) -> Array:
     return np.random.default_rng(seed).permutation(rows)[:size]
 
 
+def learning_set(images: Collection, settings: Settings, sample: int | None) -> Collection:
+    """The images to congeal: all of them, or a sample."""
+    require_enough(len(images), settings)
+    if sample is None or sample >= len(images):
+        return images
+    require(
+        sample >= MIN_IMAGES * settings.views,
+        f"the sample must be at least {MIN_IMAGES * settings.views} images, not {sample}",
+    )
+    return images[np.sort(seeded_sample(np.arange(len(images)), sample, settings.seed))]
+
+
 def congeal(engine: Engine, images: Collection, settings: Settings) -> Congealed:
     work = engine.cut(images)
     copies, reading = Copies.ingest(engine, work)

@@ -65,7 +65,7 @@ def run_job(
     result depends on besides the images; `scratch` is the bytes of working space needed."""
     images, output = listing.collection, request.output
     identity = identity | {"images": len(images), "files_digest": listing.digest, "boxes_digest": listing.boxes_digest}
-    sources = [Location.of(request.images), *inputs, *filter(None, [request.boxes])]
+    sources = [*[Location.of(request.images)] * bool(request.images), *inputs, *filter(None, [request.boxes])]
     with open_run(output, identity, request.resources.scratch, request.overwrite, sources) as run:
         if run.record.finished:
             return [f"{output} already holds this job, finished.", *run.record.summary]
@@ -76,7 +76,7 @@ def run_job(
             "choose another place with --scratch, or learn from fewer images with --sample",
         )
         paths = [("the output folder", output / ".lease"), *_visible(images, Location.of(request.images))]
-        with start_engine(request.resources, run.scratch, paths, run.lease.check) as engine:
+        with start_engine(request.resources, run.scratch, [*paths, _probe(run.scratch)], run.lease.check) as engine:
             space = f", up to {in_bytes(scratch)} of scratch space in {run.scratch.parent}" if scratch else ""
             engine.progress.say(f"{count(len(images), 'image')}, {count(engine.threads, 'worker thread')}{space}")
             if run.resumed:
@@ -90,16 +90,22 @@ def run_job(
 
 
 @contextmanager
-def temporary_engine(resources: Resources, images: Collection) -> Iterator[Engine]:
-    """For a call from Python, which has no output folder and leaves nothing behind."""
+def temporary_engine(resources: Resources, images: Collection, stores: bool = True) -> Iterator[Engine]:
+    """For a call from Python, which has no output folder and leaves nothing behind. Only a job that `stores`
+    working arrays needs a scratch space that the workers share."""
     scratch = (resources.scratch or Location(tempfile.gettempdir())) / f"dfunnel-{os.urandom(8).hex()}"
     try:
         if scratch.is_local:
             os.makedirs(scratch.path, 0o777 if resources.scratch else 0o700)
-        with start_engine(resources, scratch, _visible(images, None)) as engine:
+        with start_engine(resources, scratch, _visible(images, None) + [_probe(scratch)] * stores) as engine:
             yield engine
     finally:
         scratch.remove()
+
+
+def _probe(scratch: Location) -> tuple[str, Location]:
+    (scratch / "probe").write(b"")
+    return "the scratch space (--scratch, or scratch= in Python)", scratch / "probe"
 
 
 def _visible(images: Collection, given: Location | None) -> list[tuple[str, Location]]:

@@ -13,12 +13,10 @@ from dfunnel.jobs.aligned import Writer
 from dfunnel.jobs.congeal import Congealed
 from dfunnel.jobs.pictures import Copies, Reading, read_pictures
 from dfunnel.picture import Picture
-from dfunnel.results import Alignment
+from dfunnel.results import BLANK, Alignment
 from dfunnel.rows import spread, take
 from dfunnel.runtime.chunks import Chunk, Work
 from dfunnel.runtime.engine import Engine
-
-BLANK = "it is blank"
 
 
 def align(model: Model, images: Collection) -> Alignment:

@@ -7,6 +7,7 @@ import numpy as np
 from dfunnel.errors import Failure, Unreadable
 from dfunnel.geometry import Array
 from dfunnel.io.collection import Collection
+from dfunnel.io.original import CONTEXT
 from dfunnel.picture import WORKING_PIXELS, Picture
 from dfunnel.results import verdict_columns
 from dfunnel.rows import spread
@@ -38,13 +39,13 @@ class Reading:
 
 
 def read_pictures(
-    images: Collection, budget: int = WORKING_PIXELS, colour: bool = False
+    images: Collection, budget: int = WORKING_PIXELS, colour: bool = False, context: float = CONTEXT
 ) -> tuple[list[Picture], Reading]:
     """The pictures of the readable images, and a row for every image."""
     pictures, faults = [], np.full(len(images), "", object)
     for row, original in enumerate(images.originals()):
         try:
-            pictures.append(original.picture(budget, colour))
+            pictures.append(original.picture(budget, colour, context))
         except Unreadable as error:
             faults[row] = str(error)
     boxes = np.array([picture.box for picture in pictures], float).reshape(-1, 4)

@@ -9,10 +9,10 @@ import numpy as np
 from dfunnel.congeal.canvas import Canvas
 from dfunnel.congeal.frame import Frame
 from dfunnel.congeal.model import Model
+from dfunnel.congeal.trace import Trace
 from dfunnel.geometry import Array, corners, move, square
 from dfunnel.io.encode import encode
 from dfunnel.io.raster import Raster
-from dfunnel.congeal.trace import Trace
 from dfunnel.jobs.congeal import seeded_sample
 from dfunnel.jobs.folder import Job
 from dfunnel.jobs.pictures import read_pictures

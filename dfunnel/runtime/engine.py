@@ -39,7 +39,12 @@ T = TypeVar("T")
 
 class Engine:
     def __init__(
-        self, client: Client, needs: Needs | None, scratch: Location, progress: Progress, check: Callable[[], None]
+        self,
+        client: Client,
+        needs: Needs | None,
+        scratch: Location,
+        progress: Progress,
+        check: Callable[[], None] | None,
     ) -> None:
         self.client, self.scratch, self.progress = client, scratch, progress
         self._needs, self._check = needs, check  # no needs: the workers are threads of this process
@@ -50,6 +55,8 @@ class Engine:
 
     def step(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """A checkpointed result. Its name holds all the steps before it, so it is never mixed with another past."""
+        if self._check is None:
+            return compute()
         self._check()
         checkpoint = self._place(name)
         result = unpack(kind, checkpoint)
@@ -78,7 +85,7 @@ class Engine:
     ) -> T:
         """The rows that `function` returns for each chunk, joined. Given their `kind`, each chunk is checkpointed."""
         job = Pass(function, self._needs)
-        if kind:
+        if kind and self._check:
             folder = self._place(f"{name} chunks")
             job = replace(job, kind=kind, folder=folder, done=frozenset(folder.children()), intact=intact)
             self._examine_last_attempt(job, work)
@@ -160,7 +167,8 @@ class Engine:
 
     def _wait(self, ended: "queue.SimpleQueue[Future[Any]]") -> list[Future[Any]]:
         while True:
-            self._check()
+            if self._check:
+                self._check()
             if self._needs and time.monotonic() - self._counted > 5:  # workers join and leave
                 self.threads = self._count_threads()
             with suppress(queue.Empty):
@@ -194,13 +202,13 @@ def start_engine(
     resources: Resources,
     scratch: Location,
     paths: Sequence[tuple[str, Location]] = (),
-    check: Callable[[], None] = lambda: None,
+    check: Callable[[], None] | None = None,
 ) -> Iterator[Engine]:
-    """`paths` are what the workers must see besides the scratch space; `check` raises when the job should stop."""
+    """`paths` are what the workers must see. `check` raises when the job should stop; a job without one has no run
+    to resume, and keeps no checkpoints."""
     with ExitStack() as stack:
         client, own = stack.enter_context(connect(resources))
-        needs = None if own else Needs(code_version(), (*paths, ("the scratch space", scratch / "probe")))
-        (scratch / "probe").write(b"")
+        needs = None if own else Needs(code_version(), tuple(paths))
         try:
             if needs:
                 needs.check_cluster(client)

@@ -50,6 +50,11 @@ class Run:
         if scratch and not record.finished and str(self.scratch) not in record.scratch:
             record.scratch.append(str(self.scratch))
 
+    @property
+    def is_caseless(self) -> bool:
+        """Whether the disk takes A.png and a.png to be one file."""
+        return (self.folder / RECORD.upper()).exists()
+
     def save(self) -> None:
         self.lease.check()
         (self.folder / RECORD).write(json.dumps(asdict(self.record), indent=1).encode())

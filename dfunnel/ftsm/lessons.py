@@ -1,0 +1,126 @@
+"""Teach the learned matcher, a stage at a time, from copies of the training shapes that were moved on purpose."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dfunnel.ftsm.learned import DESCRIPTOR, Experts, Stage, inputs
+from dfunnel.ftsm.linear import as_complex, as_pairs, as_reals, from_reals
+from dfunnel.ftsm.shapes import mirror_order, normalised, placement
+from dfunnel.geometry import MIRROR, Array, move
+
+STAGES, FINEST, COARSEST = 5, 120.0, 5.0  # the last view's pixels to an object size, and how many times the first's
+LESSONS, LESSONS_AN_IMAGE, MOST_DESCRIPTORS = 10_000, 60, 1_000_000  # the last bounds memory
+START = 0.07, 0.14, 0.11  # spread of a start's shift in object sizes, its angle and its log scale
+STRETCH = 0.04  # spread of the distortions that make more objects out of the examples
+UNFAMILIAR = 1.15  # new images are left further off by a stage than those that it learned from
+UNITS, STEPS, BATCH, RATE, DECAY = 32, 200, 128, 0.03, 0.05  # of an expert, and of Adam
+EVIDENCE = 0.08  # the spread of a unit's output
+RIDGE = 0.15  # for each landmark and each lesson an image
+BYTE = 500.0  # descriptors travel as bytes: few of their entries pass a half
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """A row for each: an example under a distortion, its true shape there, and a guess at it."""
+
+    examples: Array
+    distortions: Array  # (n, 3, 3), to the original
+    truths: Array
+    guesses: Array
+
+    @classmethod
+    def draw(cls, prototype: Array, shapes: Array, rng: np.random.Generator) -> "Lessons":
+        """In the order of their examples. Half are mirrored, if the object is symmetric."""
+        count = min(max(LESSONS, 2 * len(shapes)), LESSONS_AN_IMAGE * len(shapes), MOST_DESCRIPTORS // len(prototype))
+        examples = np.sort(np.resize(rng.permutation(len(shapes)), count))
+        stretch, shear = STRETCH * rng.normal(size=(2, count)) * [[1], [0.6]]
+        distortions = np.tile(np.eye(3), (count, 1, 1))
+        distortions[:, :2, :2] += np.moveaxis(np.array([[stretch, shear], [shear, -stretch]]), 2, 0)
+        truths = shapes[examples]
+        if (order := mirror_order(prototype)) is not None:
+            distortions[1::2] = distortions[1::2] @ MIRROR
+            truths[1::2] = truths[1::2, order]
+        truths = as_complex(move(np.linalg.inv(distortions), as_pairs(truths)))
+        others = normalised(prototype, rng.permutation(truths))
+        x, y, angle, scale = rng.normal(size=(4, count, 1)) * rng.choice([0.6, 1, 1.6], (count, 1))
+        starts = np.where(rng.random((count, 1)) < 0.5, prototype, others) * np.exp(
+            START[2] * scale + 1j * START[1] * angle
+        )
+        factors, shifts = placement(prototype, truths)
+        return cls(examples, distortions, truths, (starts + START[0] * (x + 1j * y)) * factors + shifts)
+
+    def answers(self, prototype: Array) -> Array:
+        displacements: Array = (self.truths - self.guesses) / placement(prototype, self.guesses)[0]
+        return displacements
+
+    def after(self, prototype: Array, displacements: Array, rng: np.random.Generator) -> "Lessons":
+        """The next stage's lessons. Half take another's error, so that no stage learns its examples by heart."""
+        factors = placement(prototype, self.truths)[0]
+        errors = (self.guesses + placement(prototype, self.guesses)[0] * displacements - self.truths) / factors
+        swapped = rng.permutation(errors) * rng.choice([-1, 1], (len(errors), 1))
+        errors = np.where(rng.random((len(errors), 1)) < 0.5, errors, swapped)
+        return replace(self, guesses=self.truths + UNFAMILIAR * errors * factors)
+
+
+def resolutions(object_size: float) -> list[float]:
+    """Of the stages' views, for objects of so many pixels: a view much finer than the image shows nothing new."""
+    finest = np.clip(1.4 * object_size, 40, FINEST)
+    return np.geomspace(finest / COARSEST, finest, STAGES).tolist()  # type: ignore[no-any-return]
+
+
+def as_bytes(descriptors: Array) -> Array:
+    return np.minimum(descriptors * BYTE + 0.5, 255).astype(np.uint8)
+
+
+def train_expert(descriptors: Array, answers: Array, seed: int) -> Experts:
+    """For one landmark: units that predict its displacement, by Adam on a loss that forgives outliers."""
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(answers))
+    x, y = descriptors[order].astype(np.float32), as_pairs(answers[order]).astype(np.float32)
+    x -= (mean := x.mean(axis=0))
+    x /= (scale := np.sqrt(DESCRIPTOR) * x.std() + 1)
+    y /= np.abs(y).mean() + 1e-9
+    shapes = ((DESCRIPTOR, UNITS), 0.3), ((UNITS,), 0), ((UNITS, 2), 0.1)
+    values = np.concatenate([rng.normal(0, spread, shape).ravel() for shape, spread in shapes]).astype(np.float32)
+    weights, biases, readout = np.split(values, [DESCRIPTOR * UNITS, (DESCRIPTOR + 1) * UNITS])
+    weights, readout = weights.reshape(-1, UNITS), readout.reshape(-1, 2)
+    momentum, power = np.zeros_like(values), np.zeros_like(values)
+    for step in range(STEPS):
+        start = step * BATCH % max(len(x) - BATCH, 1)
+        some = x[start : start + BATCH]
+        units = np.maximum(some @ weights + biases, 0)
+        error = units @ readout - y[start : start + BATCH]
+        error /= np.sqrt((error**2).sum(axis=1, keepdims=True) + 0.3)
+        blame = error @ readout.T * (units > 0)
+        gradient = np.concatenate([(some.T @ blame).ravel(), blame.sum(axis=0), (units.T @ error).ravel()])
+        momentum += 0.1 * (gradient - momentum)
+        power += max(0.02, 1 / (step + 1)) * (gradient**2 - power)
+        values -= RATE * min(1, 2 * (1 - step / STEPS)) * (momentum / (np.sqrt(power) + 1e-6) + DECAY * values)
+    gain = EVIDENCE / (np.maximum(x[:500] @ weights + biases, 0).std() + 1e-3)
+    weights = weights * (gain / scale)
+    return Experts((weights * BYTE)[None].astype(np.float32), (gain * biases - mean @ weights)[None].astype(np.float32))
+
+
+def train_stage(
+    prototype: Array, resolution: float, experts: Experts, descriptors: Array, lessons: Lessons
+) -> tuple[Stage, Array]:
+    """Ridge regression from the experts' evidence to all displacements; and what it predicts for the lessons."""
+    blocks = (slice(start, start + 256) for start in range(0, len(descriptors), 256))
+    x = np.concatenate(
+        [inputs(prototype, experts(descriptors[b] * np.float32(1 / BYTE)), lessons.guesses[b]) for b in blocks]
+    )
+    y = as_reals(lessons.answers(prototype))
+    weights, bias = ridge(x, y, RIDGE * len(experts.biases) * len(x) / (2 * len(np.unique(lessons.examples))))
+    return Stage(resolution, experts, weights, bias), from_reals(x @ weights + bias)
+
+
+def ridge(x: Array, y: Array, penalty: float) -> tuple[Array, Array]:
+    """The weights and the bias of a penalised least-squares fit."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    centred = x - (mean := x.mean(axis=0))
+    gram = centred.T @ centred
+    gram[np.diag_indices_from(gram)] += penalty
+    weights = np.ascontiguousarray(cho_solve(cho_factor(gram.T, overwrite_a=True), centred.T @ y.astype(np.float32)))
+    return weights, (y.mean(axis=0) - mean @ weights).astype(np.float32)

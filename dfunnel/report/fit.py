@@ -1,0 +1,78 @@
+"""The report of `ftsm fit`."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from dfunnel.ftsm.fit import State
+from dfunnel.ftsm.linear import as_pairs
+from dfunnel.ftsm.model import Model
+from dfunnel.ftsm.texture import model_image, normalised_images
+from dfunnel.geometry import Array, move
+from dfunnel.io.collection import Collection
+from dfunnel.picture import Picture
+from dfunnel.report import figures
+from dfunnel.report.page import report
+from dfunnel.results import Fit
+
+SIDE, ZOOM = 220, 2
+SHOWN_POSES, SHOWN_TEXTURES = 4, 8
+
+
+def fit_page(
+    images: Collection,
+    result: Fit,
+    model: Model,
+    examples: dict[str, Array],
+    tiles: dict[int, Any],
+    stories: list[dict[str, Any]],
+    summary: list[str],
+    command: str,
+) -> str:
+    texture = model.texture
+    eigenfaces = [
+        cv2.resize(image * texture.mask, None, fx=ZOOM, fy=ZOOM)
+        for image in texture.drawn(np.r_[[texture.mean], texture.components[: SHOWN_TEXTURES - 1]])
+    ]
+    poses = [pose_strip(model, component) for component in range(min(SHOWN_POSES, len(model.pose.spreads)))]
+    return report(
+        "fit.html",
+        images,
+        result,
+        examples,
+        tiles,
+        summary,
+        command,
+        stories=stories,
+        eigenfaces=eigenfaces,
+        poses=poses,
+    )
+
+
+def pose_strip(model: Model, component: int) -> list[Array]:
+    """The mean texture, from two standard deviations one way along a pose component to two the other."""
+    unit, alpha = np.eye(len(model.pose.spreads))[component] * model.pose.spreads, np.zeros(len(model.texture.spreads))
+    return [model_image(model.pose, model.texture, alpha, unit * amount, ZOOM) for amount in range(-2, 3)]
+
+
+def landmark_tile(picture: Picture, points: Array, around: Array | None = None) -> Array:
+    view, to_view = figures.round_points(picture, points if around is None else around, 0.25, SIDE)
+    return figures.marked(view, move(to_view, points))
+
+
+def story(model: Model, picture: Picture, states: list[State]) -> dict[str, Any]:
+    """One fit: its start and its accepted steps, and the model's account of where it ended."""
+    last, taken = states[-1], {int(state.steps[0]): state for state in states}
+    around = as_pairs(last.shapes[0])
+    return {
+        "steps": [
+            (
+                landmark_tile(picture, as_pairs(state.shapes[0]), around),
+                f"{f'Step {step}' if step else 'Start'}: S = {state.s[0]:.2f}",
+            )
+            for step, state in taken.items()
+        ],
+        "model": model_image(model.pose, model.texture, last.alpha[0], last.gamma[0], ZOOM),
+        "normalised": normalised_images(model.pose, [picture], last.shapes, ZOOM)[0],
+    }
