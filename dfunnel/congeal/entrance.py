@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from dfunnel.congeal.family import UPRIGHT, is_mirrored, mean_direction, recentring
-from dfunnel.congeal.field import mean_field
+from dfunnel.congeal.field import mean_field, softened
 from dfunnel.congeal.frame import Frame
 from dfunnel.congeal.gate import Gate, enter
 from dfunnel.congeal.iteration import improve
@@ -54,7 +54,7 @@ def _orient(level: Level, pictures: Sequence[Picture]) -> Gate:
         poses = poses @ recentring(poses)
         if abs(mean_direction(poses)) <= UPRIGHT:
             poses = poses @ _lengthwise(level, pictures, poses)
-        gate = Gate(level, level.field(pictures, poses))
+        gate = Gate(level, softened(level.field(pictures, poses), len(pictures)))
     return gate
 
 

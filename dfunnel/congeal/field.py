@@ -4,11 +4,15 @@ A field is laid out like one image's posteriors. It is kept as uint16, and summe
 it does not depend on the order in which they were added.
 """
 
+import cv2
 import numpy as np
 
 from dfunnel.geometry import Array
 
 ONE = 65535
+SMALL = 48  # images: in a field of no more than this, each one's own detail shows
+BLUR = 2.4  # cells, over √images
+PRIOR = 3.0  # images' worth of the mean distribution
 _CLUSTERS = (0, 3)  # the axes that run over k
 
 
@@ -24,6 +28,16 @@ def without(field: Array, count: int, own: Array) -> Array:
         return field
     others: Array = (field * np.float32(count) - own.astype(np.float32) * (ONE // 255)) / (count - 1)
     return others.clip(0, ONE).astype(np.uint16)
+
+
+def softened(field: Array, count: int) -> Array:
+    """A field of few images is mostly their own detail. Blur it, and draw it towards the mean distribution."""
+    if count > SMALL:
+        return field
+    blurred = np.array([cv2.GaussianBlur(block, (0, 0), BLUR / np.sqrt(count)) for block in field.astype(np.float32)])
+    share = np.float32(PRIOR / (PRIOR + count))
+    soft: Array = blurred + share * (blurred.mean(axis=(1, 2), keepdims=True) - blurred)
+    return soft.astype(np.uint16)
 
 
 def probabilities(field: Array) -> Array:

@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from dfunnel.congeal import search
-from dfunnel.congeal.field import mean_field, without
+from dfunnel.congeal.field import SMALL, mean_field, softened, without
 from dfunnel.congeal.level import Level
 from dfunnel.geometry import Array
 from dfunnel.picture import Picture
@@ -16,7 +16,6 @@ from dfunnel.rows import join
 STEPS = 4  # Newton steps against one field
 MOST_ITERATIONS = (10, 4, 3)  # level by level
 SETTLED = 0.15  # cells: a level ends when the median image moves less than this
-SMALL = 48  # images: in a set this small, an image's own share of the field would hold it where it is
 STRANGER = 0.25  # of the median likelihood: an image below this does not shape the field
 
 
@@ -87,10 +86,11 @@ class Iteration:
     def _moves(self, posteriors: Array, standing: Standing) -> tuple[Array, Array]:
         if self.count > SMALL:
             return improve(posteriors, standing.warps, self.guide)
+        # In a small set an image's own share of the field would hold it where it is.
         warps, scores = standing.warps.copy(), np.zeros(len(posteriors))
         for one in (slice(i, i + 1) for i in range(len(warps))):
             others = without(self.field, self.count, self.level.sum(posteriors[one], warps[one], standing.counted[one]))
-            warps[one], scores[one] = improve(posteriors[one], warps[one], self.level.guide(others))
+            warps[one], scores[one] = improve(posteriors[one], warps[one], self.level.guide(softened(others, self.count)))
         return warps + (standing.warps - warps) / self.count, scores  # the others are coming to meet it
 
 

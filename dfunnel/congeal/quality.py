@@ -1,6 +1,6 @@
 """Quality: an image's likelihood under the last field, judged against what is usual in its collection."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from dfunnel.congeal.family import unmirrored
 from dfunnel.geometry import Array, angle_of, scale_of
 
 POOR = 0.25  # of the median quality
-NO_STRUCTURE = 0.2  # unrelated pictures reach a median quality of up to 0.17 by being moved to match each other
+# Unrelated pictures reach a median quality of nearly this by being moved to match each other.
+CHANCE = {"sift": 0.2, "intensity": 0.03}
 DOUBTFUL = 0.5  # of the median quality: an image below this gets the second pass,
 DOUBTFUL_SHARE = 0.08  # and so does this share of the collection, from the bottom
 ODDNESS = 0.2  # of the median quality: what a pose costs for each e-fold of its rarity
@@ -20,21 +21,18 @@ class Norms:
     """What is usual in a collection."""
 
     median: float  # quality
+    has_structure: bool
     doubtful: float  # the merit below which an image is searched for again
     middle: Array  # (4,): shift in x and y, angle and log scale
     spread: Array  # (4,)
 
     @classmethod
-    def of(cls, poses: Array, scores: Array) -> "Norms":
+    def of(cls, poses: Array, scores: Array, features: str) -> "Norms":
         terms = _terms(poses)
         middle, median = np.median(terms, axis=0), float(np.median(scores))
         spread = 1.48 * np.median(np.abs(terms - middle), axis=0) + LEAST_SPREAD
-        merits = cls(median, 0, middle, spread).merit(poses, scores)
-        return cls(median, max(DOUBTFUL * median, float(np.quantile(merits, DOUBTFUL_SHARE))), middle, spread)
-
-    @property
-    def has_structure(self) -> bool:
-        return self.median > NO_STRUCTURE
+        norms = cls(median, median > CHANCE[features], 0, middle, spread)
+        return replace(norms, doubtful=max(DOUBTFUL * median, float(np.quantile(norms.merit(poses, scores), DOUBTFUL_SHARE))))
 
     @property
     def threshold(self) -> float:

@@ -25,8 +25,8 @@ JITTERS = ((1.2, 0.8, 0.4, 0.0), (0.0,))  # of the examples in each field: a blu
 JITTER = np.array([9, 9, 0.15, 0.1])  # shift in units, angle, log scale
 LEAST_SIGMA = 26.0  # units, added to the spread of the landmarks to make the window
 ZOOM = 1.8  # between the sizes that a scan tries
-SMALLEST = 40, 1 / 8  # the least object that a scan looks for: in pixels, and of the image
-STARTS = 3  # that a search offers
+SMALLEST = 70, 1 / 4  # the least frame that a scan tries: in pixels, and of the image
+NEARBY, ANYWHERE = 3, 10  # starts that each search offers
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,14 @@ class Finder:
         """Starts at other angles, sizes and shifts: as the examples were framed, and filling the image or box."""
         x, y, width, height = picture.box
         tight = _framing(self.prototype, picture, complex(x + width / 2, y + height / 2), 0.8 * np.sqrt(width * height))
-        return self._best([self._as_usual(picture), tight], None)
+        return self._best([self._as_usual(picture), tight], None)[:NEARBY]
 
     def anywhere(self, picture: Picture) -> Array:
         """Starts from a scan of the whole image or box."""
         x, y, width, height = picture.box
         stride = np.ptp(SHIFTS) / units(self.prototype)  # object sizes between tiles
         size, tiles = 0.7 * np.sqrt(width * height), []
-        while not tiles or size > max(SMALLEST[0], SMALLEST[1] * np.sqrt(width * height)):
+        while not tiles or size * SPAN / units(self.prototype) > max(SMALLEST[0], SMALLEST[1] * np.sqrt(width * height)):
             counts = np.ceil((np.array([width, height]) / size - 0.7) / stride).clip(1, 20).astype(int)
             xs, ys = (
                 side / 2 + (np.arange(n) - (n - 1) / 2) * size * stride
@@ -81,12 +81,12 @@ class Finder:
                 _framing(self.prototype, picture, complex(x + across, y + down), size) for across in xs for down in ys
             ]
             size /= ZOOM
-        return self._best(tiles, np.eye(3)[None] if self.gate.level.family.rotation <= USUAL_ROTATION else None)
+        return self._best(tiles, np.eye(3)[None] if self.gate.level.family.rotation <= USUAL_ROTATION else None)[:ANYWHERE]
 
     def _best(self, tiles: list[Picture], turns: Array | None) -> Array:
         found = [self.gate.locate(tile, turns) for tile in tiles]
         shapes = np.concatenate([self._shapes([tile], poses) for tile, (poses, _) in zip(tiles, found, strict=True)])
-        return shapes[np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")[:STARTS]]
+        return shapes[np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")]
 
     def _as_usual(self, picture: Picture) -> Picture:
         (x, y, width, height), (across, down, size) = picture.box.tolist(), self.usual.tolist()

@@ -204,7 +204,7 @@ def _below_root(paths: list[str], home: Location | None) -> tuple[Location, list
     ]
     if home and urls and not os.path.exists(urls[0]) and os.path.exists(paths[0]):
         urls = [os.path.abspath(path) for path in paths]  # listed from the working folder, as `find` does
-    shared = os.path.commonprefix(urls)
+    shared = os.path.commonprefix(urls)  # noqa: RUF071  (cut back to a folder below; commonpath would mangle a URL)
     root = (
         home.path
         if home and shared.startswith(home.path + os.sep)

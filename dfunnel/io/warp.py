@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from dfunnel.geometry import Array, Size, corners, move, resizing, scale_of, similarity
+from dfunnel.geometry import Array, Size, corners, move, resizing, scale_of, similarity, square
 from dfunnel.io.raster import Raster, brightest
 
 MILD = 0.7  # scale down to which bilinear sampling needs no filter: a lens has already blurred that much
@@ -71,7 +71,7 @@ def warp_image(raster: Raster, matrix: Array, size: Size, fill: str) -> Raster:
 
 def _needed(pixels: Array, matrix: Array, size: Size, fill: str) -> tuple[Array, Array]:
     """Only the part of the original that the frame shows, so that a small box in a large photograph costs little."""
-    seen = move(np.linalg.inv(matrix), corners((-4, -4, size[0] + 8, size[1] + 8)))
+    seen = move(np.linalg.inv(square(matrix)), corners((-4, -4, size[0] + 8, size[1] + 8)))
     whole = np.array(pixels.shape[1::-1])
     low, high = seen.min(axis=0).astype(int), seen.max(axis=0).astype(int)
     if fill == "reflect":

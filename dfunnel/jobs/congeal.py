@@ -8,7 +8,7 @@ import numpy as np
 from dfunnel.congeal import gate
 from dfunnel.congeal.entrance import learn_entrance
 from dfunnel.congeal.family import recentring
-from dfunnel.congeal.field import mean_field
+from dfunnel.congeal.field import mean_field, softened
 from dfunnel.congeal.frame import Frame
 from dfunnel.congeal.funnel import Funnel, Poses, Stage, View
 from dfunnel.congeal.gate import Gate
@@ -128,7 +128,7 @@ class _Congealing:
         return View(
             tuple(stages),
             self.engine.step("gate", Gate, lambda: self._gate(stages[-1].level)),
-            Norms.of(self.poses, self.scores),
+            Norms.of(self.poses, self.scores, self.settings.features),
         )
 
     def _first_iteration(self, number: int, earlier: list[Stage]) -> Iteration:
@@ -149,7 +149,7 @@ class _Congealing:
             outcome = engine.step(name, Outcome, partial(engine.reduce, name, search, work, Outcome.add))
             if iteration.first:
                 self.trace.entropies.append([level.entropy(mean_field(outcome.before, int(self.counted.sum())))])
-            fields.append(iteration.field)
+            fields.append(softened(iteration.field, iteration.count))
             settled = iteration.settles(standing, outcome.standing)
             standing, iteration = outcome.standing, Iteration.after(level, outcome)
             self.trace.entropies[-1].append(level.entropy(iteration.field))
@@ -165,7 +165,7 @@ class _Congealing:
     def _gate(self, last: Level) -> Gate:
         pictures, poses = self._fit_sample()
         level = Level.learn(pictures, poses, self.frame, last.window, gate.SPACING, self.settings)
-        return Gate(level, level.field(pictures, poses))
+        return Gate(level, softened(level.field(pictures, poses), len(pictures)))
 
     def _fit_sample(self) -> tuple[list[Picture], Array]:
         """The sample without its strangers."""

@@ -1,6 +1,8 @@
 """The `ftsm train` and `ftsm fit` commands: the jobs of those names, and what they leave in an output folder."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -155,7 +157,7 @@ def _write_report(job: Job, model: Model, result: Fit, summary: list[str]) -> No
     followed = np.concatenate([examples["Typical"], examples["Worst"][::-1]])[0]
     work = Work(job.images[rows], max(1, len(rows) // job.engine.threads), (rows, result.landmarks[rows]))
     tiles = job.engine.reduce(
-        "report", _tiles, work, lambda parts: {row: tile for part in parts for row, tile in part.items()}
+        "report", _tiles, work, partial(reduce, or_)
     )
     steps = [
         story(model, picture, list(iterates(model, [picture], fit(model, [picture])[2])))

@@ -19,7 +19,7 @@ def flatten(value: Any, arrays: dict[str, Array], name: str = "") -> Any:
     if isinstance(value, tuple | list):
         return [flatten(item, arrays, f"{name}.{i}") for i, item in enumerate(value)]
     if isinstance(value, np.ndarray):
-        if value.dtype == object or (value.size <= INLINE and np.isfinite(value).all()):
+        if value.dtype == object or (value.size <= INLINE and np.isrealobj(value) and np.isfinite(value).all()):
             return {"dtype": value.dtype.name, "shape": value.shape, "values": value.ravel().tolist()}
         arrays[name[1:] or "array"] = value
         return {"array": name[1:] or "array"}
