@@ -16,7 +16,7 @@ from dfunnel.congeal.field import log_ratio, probabilities
 from dfunnel.geometry import Array
 from dfunnel.lanes import WIDTH, kernel, load, splat, store, total
 
-SOFTENING = 0.012  # added to probabilities, so that a cluster unseen at a place is unlikely there, not impossible
+SOFTENING = 0.007  # added to probabilities, so that a cluster unseen at a place is unlikely there, not impossible
 STIFFNESS = 0.16  # the cost of bending by a cell, beside a Fisher information of about 0.15 for faces and 2 for wings
 LONGEST_STEP = 1.0  # cells: the field's slope says nothing about what lies further off
 SHORTEST_STEP = 0.03  # cells: an image that moves less has arrived

@@ -6,17 +6,18 @@ import numpy as np
 
 from dfunnel.ftsm.learned import DESCRIPTOR, Experts, Stage, inputs
 from dfunnel.ftsm.linear import as_complex, as_pairs, as_reals, from_reals
-from dfunnel.ftsm.shapes import mirror_order, normalised, placement
+from dfunnel.ftsm.shapes import mirror_order, normalised, placement, with_context
 from dfunnel.geometry import MIRROR, Array, move
 
-STAGES, FINEST, COARSEST = 5, 120.0, 5.0  # the last view's pixels to an object size, and how many times the first's
+STAGES, FINEST, COARSEST = 5, 120.0, 4.8  # the last view's pixels to an object size, and how many times the first's
 LESSONS, LESSONS_AN_IMAGE, MOST_DESCRIPTORS = 10_000, 60, 1_000_000  # the last bounds memory
-START = 0.07, 0.14, 0.11  # spread of a start's shift in object sizes, its angle and its log scale
-STRETCH = 0.04  # spread of the distortions that make more objects out of the examples
-UNFAMILIAR = 1.15  # new images are left further off by a stage than those that it learned from
-UNITS, STEPS, BATCH, RATE, DECAY = 32, 200, 128, 0.03, 0.05  # of an expert, and of Adam
+START = 0.06, 0.13, 0.1  # spread of a start's shift in object sizes, its angle and its log scale
+STRETCH = 0.06  # spread of the distortions that make more objects out of the examples
+HIDDEN = 0.6, 0.35  # the share of lessons that have a hidden patch, and its greatest radius in object sizes
+UNFAMILIAR = 1.1  # new images are left further off by a stage than those that it learned from
+UNITS, STEPS, BATCH, RATE, DECAY = 32, 400, 192, 0.03, 0.05  # of an expert, and of Adam
 EVIDENCE = 0.08  # the spread of a unit's output
-RIDGE = 0.15  # for each landmark and each lesson an image
+RIDGE = 0.08  # for each landmark and each lesson an image
 BYTE = 500.0  # descriptors travel as bytes: few of their entries pass a half
 
 
@@ -71,6 +72,14 @@ def resolutions(object_size: float) -> list[float]:
 
 def as_bytes(descriptors: Array) -> Array:
     return np.minimum(descriptors * BYTE + 0.5, 255).astype(np.uint8)
+
+
+def hide_some(prototype: Array, descriptors: Array, rng: np.random.Generator) -> None:
+    """In some lessons, put what lies at other landmarks of other images in place of a patch, as if it were hidden."""
+    points, (count, landmarks, _) = with_context(prototype, prototype), descriptors.shape
+    near = np.abs(points - rng.choice(points, (count, 1))) < rng.uniform(0, HIDDEN[1], (count, 1))
+    hidden = near & (rng.random((count, 1)) < HIDDEN[0])
+    descriptors[hidden] = descriptors[rng.integers(count, size=hidden.sum()), rng.integers(landmarks, size=hidden.sum())]
 
 
 def train_expert(descriptors: Array, answers: Array, seed: int) -> Experts:

@@ -78,6 +78,7 @@ def _teach(
             partial(_describe, copies, prototype, resolution),
             replace(work, rows=_by_example(lessons, len(shapes))),
         )
+        teaching.hide_some(prototype, descriptors, rng)
         answers = with_context(prototype, lessons.answers(prototype)).T
         columns = descriptors.swapaxes(0, 1), answers, rng.integers(2**31, size=len(answers))
         landmarks = Work(Collection.of(None, range(len(answers))), 2, columns)
