@@ -133,11 +133,6 @@ def total(builder: Any, value: Any) -> Any:
     return _call(builder, "vector.reduce.fadd", ir.FloatType(), ir.FloatType()(0), value)
 
 
-@_instruction(types.float32)
-def largest(builder: Any, value: Any) -> Any:
-    return _call(builder, "vector.reduce.fmax", ir.FloatType(), value)
-
-
 def _overload(operators: tuple[Any, ...], name: str) -> None:
     instruction = _instruction(_LANES)(lambda builder, a, b: getattr(builder, name)(a, b, flags=("contract",)))
     for symbol in operators:

@@ -88,7 +88,10 @@ def process_cluster(folder: Path, workers: int) -> Iterator[tuple[Path, list[sub
     """A scheduler and single-threaded worker processes on loopback: the scheduler file, and the processes."""
     from distributed import Client
 
-    file, local = folder / f"scheduler-{time.time_ns()}.json", ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    file, local = (
+        folder / f"scheduler-{time.time_ns()}.json",
+        ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"],
+    )
     start = functools.partial(subprocess.Popen, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     processes = [start([*DASK, "scheduler", "--port", "0", "--no-dashboard", "--scheduler-file", file, *local])]
     worker = [*DASK, "worker", "--scheduler-file", file, "--nthreads", "1", "--no-nanny", "--no-dashboard", *local]
@@ -104,7 +107,9 @@ def process_cluster(folder: Path, workers: int) -> Iterator[tuple[Path, list[sub
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
 
 
 def choose(sections: dict[str, Callable[[Path], None]]) -> None:

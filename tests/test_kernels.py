@@ -56,7 +56,7 @@ def searched(seed):
     x = np.ascontiguousarray(x.transpose(2, 0, 1, 3))
     d = field.mean_field(x.astype(int) + x[:, ::-1] + x[:, :, ::-1], 3)
     points, weights = np.dstack(np.meshgrid(np.arange(14.0) - 6, np.arange(12.0) - 5)), rng.random((12, 14))
-    cells = search.choose_cells(points, weights, Family("similarity", 60, False).generators)
+    cells = search.choose_cells(points, weights, Family("similarity", 60, False).generators, 500)
     warp = np.c_[np.array([[1, 0, 6], [0, 1, 5]]) + rng.normal(0, 0.1, (2, 3)), rng.normal(0, 0.01, (2, 6))]
 
     def read(terms):
@@ -94,7 +94,7 @@ def test_a_step_is_fisher_scoring(seed):
         np.einsum("ibnk,bnk->i", scores, read(cells.terms).swapaxes(1, 2) / 255 - at(p))
         + stiffness @ warp[:, 3:].ravel()
     )
-    step = -np.linalg.solve(np.einsum("ibnk,jbnk->ij", scores, jacobian) + stiffness, pull)
+    step = -search.GAIN * np.linalg.solve(np.einsum("ibnk,jbnk->ij", scores, jacobian) + stiffness, pull)
     step /= max(1, np.sqrt(step @ cells.gram @ step))
     change = np.c_[warp[:, :2] @ (cells.projection @ step).reshape(2, 6)[:, :3], (bending @ step).reshape(2, 6)]
     found = search.climb(x[None], warp[None], search.make_guide(d, weights, cells), 1)[0]
@@ -135,10 +135,20 @@ def test_landmark_descriptors_are_root_sift(seed):
 
 
 @given(seeds)
+def test_edges_are_peaks_of_the_gradient(seed):
+    image, mask = noise(seed, (30, 26)), np.pad(np.ones((24, 20), bool), 3)
+    across, down = np.abs(cv2.spatialGradient(image))
+    strength = across + down
+    peaks = [(strength > np.roll(strength, 1, axis)) & (strength >= np.roll(strength, -1, axis)) for axis in (0, 1)]
+    expected = mask & (strength > measure.EDGE_THRESHOLD) & np.where(down > across, *peaks)
+    np.testing.assert_array_equal(measure.edge_maps(image[None], mask)[0], expected)
+
+
+@given(seeds)
 def test_directed_distance_is_equation_9(seed):
-    a, b = (np.random.default_rng(seed).random((2, 30, 25)) < 0.03).view(np.uint8)
+    a, b = np.pad(np.random.default_rng(seed).random((2, 30, 25)) < 0.03, ((0, 0), (3, 3), (3, 3)))
     nearest = cdist(np.argwhere(a), np.argwhere(b)).min(axis=1).clip(max=measure.REACH)
-    found = measure.directed_distances(a[None], b[None], np.ones(a.shape, bool))[0]
+    found = measure.directed_distances(a[None], b[None])[0]
     assert found == pytest.approx(np.sqrt(np.mean(nearest**2)))
 
 

@@ -16,7 +16,7 @@ from dfunnel.geometry import Array
 from dfunnel.picture import Picture
 from dfunnel.rows import join
 
-BATCH = 16  # images whose posteriors stay in the processor's cache from one field to the next
+BATCH = 32  # images whose posteriors are in memory at once
 
 
 @dataclass(frozen=True)

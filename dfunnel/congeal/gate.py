@@ -16,6 +16,7 @@ from dfunnel.picture import Picture
 
 SPACING = 5.6  # units between a gate's cells
 TURN = 25.0  # degrees between the angles tried; the Newton steps that follow cover half of that
+TRIAL_CELLS = 128  # enough to tell which trial is worth climbing from
 ZOOMS = (0.78, 1.0, 1.28)
 SHIFTS = np.arange(-4, 5) * 12.0  # units
 
@@ -29,13 +30,17 @@ class Gate:
         """The best pose near each start (by default, each angle that the family allows), and its likelihood."""
         starts = self.turns if starts is None else starts
         posteriors = self.level.describe([picture] * len(starts), starts, self._wide_grid)
-        best = [search.likelihoods(x[None], self._trials, self.guide).argmax() for x in posteriors]
+        best = [search.likelihoods(x[None], self._trials, self._sparse_guide).argmax() for x in posteriors]
         warps, scores = improve(posteriors, self._trials[best], self.guide)
         return self.level.moved(starts, warps, self._wide_grid), scores
 
     @cached_property
     def guide(self) -> search.Guide:
         return self.level.guide(self.field)
+
+    @cached_property
+    def _sparse_guide(self) -> search.Guide:
+        return self.level.guide(self.field, TRIAL_CELLS)
 
     @cached_property
     def turns(self) -> Array:

@@ -15,7 +15,7 @@ from dfunnel.rows import join
 
 STEPS = 4  # Newton steps against one field
 MOST_ITERATIONS = (10, 4, 3)  # level by level
-SETTLED = 0.15  # cells: a level ends when the median image moves less than this
+SETTLED = 0.22  # cells: a level ends when the median image moves less than this
 STRANGER = 0.25  # of the median likelihood: an image below this does not shape the field
 
 
@@ -90,7 +90,9 @@ class Iteration:
         warps, scores = standing.warps.copy(), np.zeros(len(posteriors))
         for one in (slice(i, i + 1) for i in range(len(warps))):
             others = without(self.field, self.count, self.level.sum(posteriors[one], warps[one], standing.counted[one]))
-            warps[one], scores[one] = improve(posteriors[one], warps[one], self.level.guide(softened(others, self.count)))
+            warps[one], scores[one] = improve(
+                posteriors[one], warps[one], self.level.guide(softened(others, self.count))
+            )
         return warps + (standing.warps - warps) / self.count, scores  # the others are coming to meet it
 
 

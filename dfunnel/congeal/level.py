@@ -60,8 +60,8 @@ class Level:
     def field(self, pictures: Sequence[Picture], poses: Array) -> Array:
         return mean_field(self.describe(pictures, poses).sum(axis=0, dtype=np.int32), len(pictures))
 
-    def guide(self, field: Array) -> search.Guide:
-        return search.make_guide(field, self.weights, self._cells)
+    def guide(self, field: Array, most_cells: int | None = None) -> search.Guide:
+        return search.make_guide(field, self.weights, self._choose_cells(most_cells) if most_cells else self._cells)
 
     def entropy(self, field: Array) -> float:
         """The windowed mean, in bits a cell."""
@@ -110,7 +110,10 @@ class Level:
 
     @cached_property
     def _cells(self) -> search.Cells:
-        return search.choose_cells(self._every_cell[:2].T, self.weights, self.family.generators)
+        return self._choose_cells(search.MOST_CELLS)
+
+    def _choose_cells(self, most: int) -> search.Cells:
+        return search.choose_cells(self._every_cell[:2].T, self.weights, self.family.generators, most)
 
 
 def placings(pictures: Sequence[Picture], frame: Frame) -> Array:

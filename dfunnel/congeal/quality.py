@@ -32,7 +32,9 @@ class Norms:
         middle, median = np.median(terms, axis=0), float(np.median(scores))
         spread = 1.48 * np.median(np.abs(terms - middle), axis=0) + LEAST_SPREAD
         norms = cls(median, median > CHANCE[features], 0, middle, spread)
-        return replace(norms, doubtful=max(DOUBTFUL * median, float(np.quantile(norms.merit(poses, scores), DOUBTFUL_SHARE))))
+        return replace(
+            norms, doubtful=max(DOUBTFUL * median, float(np.quantile(norms.merit(poses, scores), DOUBTFUL_SHARE)))
+        )
 
     @property
     def threshold(self) -> float:

@@ -8,6 +8,7 @@ A *warp* is (2, 9): the top of a matrix A from the family, then the bend B. It r
 the window's centre, at A · (p + B · (x, y, 1, x², xy, y²)) on the grid of the image's posteriors.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from dfunnel.lanes import WIDTH, kernel, load, splat, store, total
 SOFTENING = 0.007  # added to probabilities, so that a cluster unseen at a place is unlikely there, not impossible
 STIFFNESS = 0.16  # the cost of bending by a cell, beside a Fisher information of about 0.15 for faces and 2 for wings
 LONGEST_STEP = 1.0  # cells: the field's slope says nothing about what lies further off
-SHORTEST_STEP = 0.03  # cells: an image that moves less has arrived
+SHORTEST_STEP = 0.05  # cells: an image that moves less has arrived
+MOST_CELLS = 900  # that a step reads
+GAIN = 1.15  # on a step: a field is blurred by its images' own misalignment, so plain steps fall short
 _AFFINE = [0, 1, 2, 6, 7, 8]  # where a matrix's terms lie among a quadratic warp's twelve
 
 
@@ -49,9 +52,11 @@ def quadratic_terms(points: Array) -> Array:
     return np.array([x, y, np.ones_like(x), x * x, x * y, y * y], np.float32)
 
 
-def choose_cells(points: Array, weights: Array, generators: Array) -> Cells:
-    """Every second cell of the window, as on a chessboard: neighbouring descriptors share most of their pixels."""
-    index = np.flatnonzero(weights * (np.indices(weights.shape).sum(axis=0) % 2))
+def choose_cells(points: Array, weights: Array, generators: Array, most: int) -> Cells:
+    """A lattice over the window, of about `most` cells at most: neighbouring descriptors share most of their pixels."""
+    every = max(2, math.ceil(np.count_nonzero(weights) / most))
+    rows, columns = np.indices(weights.shape)
+    index = np.flatnonzero(weights * ((columns + math.isqrt(every) * rows) % every == 0))
     padding = (0, -len(index) % WIDTH)
     chosen, index = np.pad(weights.ravel()[index], padding), np.pad(index, padding, "edge")
     chosen /= chosen.sum()
@@ -76,7 +81,7 @@ def make_guide(field: Array, weights: Array, cells: Cells) -> Guide:
     fisher = (local[:, :, None] * terms @ terms.T).swapaxes(1, 2).reshape(12, 12)
     bending = np.eye(12) - cells.projection
     stiffness = STIFFNESS * bending.T @ cells.gram @ bending
-    solver = np.linalg.solve(fisher + stiffness + 1e-6 * cells.gram, np.c_[-np.eye(12), -stiffness, own_pull])
+    solver = GAIN * np.linalg.solve(fisher + stiffness + 1e-6 * cells.gram, np.c_[-np.eye(12), -stiffness, own_pull])
     evidence = np.ascontiguousarray(chosen(log_ratio(field, weights, SOFTENING)) * w / 255)
     return Guide(cells.terms, evidence, np.ascontiguousarray(slopes / 255), solver, cells.gram, cells.projection)
 

@@ -10,9 +10,9 @@ from dfunnel.errors import require
 from dfunnel.geometry import Array, corners, move
 
 FIRST_SIGMA = 42.0  # units: wide enough to catch an object off centre, narrow enough to leave out most clutter
-DAMPING_SIGMA = 65.0  # units: structure at the frame's edge is more often the border or the backdrop than the object
+DAMPING_SIGMA = 70.0  # units: structure at the frame's edge is more often the border or the backdrop than the object
 SHARPNESS = 2.5  # power on each place's information: lower takes in the hair round a face, higher only its eyes
-CUT = 2.5  # sigmas, beyond which nothing counts
+CUT = 2.3  # sigmas, beyond which nothing counts
 MIN_SIGMA = 10.0  # units: a single feature fixes no angle or scale
 
 

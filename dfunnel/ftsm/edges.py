@@ -11,11 +11,11 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from dfunnel.ftsm.measure import correspondences, neighbourhood
 from dfunnel.ftsm.pose import RESOLUTION, STEP, PoseModel
 from dfunnel.ftsm.shapes import placement
 from dfunnel.ftsm.texture import TextureModel, normalised_images
 from dfunnel.geometry import Array
+from dfunnel.lanes import kernel
 from dfunnel.picture import Picture
 
 # blur and reach in pixels, components moved, and the share of the fitted α that the model is drawn with
@@ -73,3 +73,29 @@ def _edges(image: Array, blur: float) -> tuple[Array, Array]:
     angles = np.arctan2(dy, dx, dtype=np.float32)
     bits = np.left_shift(1, np.rint(angles * (4 / np.pi)).astype(int) % 8).astype(np.uint8)
     return cv2.Canny(dx, dy, *THRESHOLDS) & bits, np.exp(1j * angles)
+
+
+def neighbourhood(reach: int) -> Array:
+    """(n, 2) offsets (x, y) within reach, nearest first."""
+    offsets = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
+    squares = (offsets**2).sum(axis=1)
+    return np.ascontiguousarray(offsets[np.argsort(squares, kind="stable")[: np.count_nonzero(squares <= reach**2)]])
+
+
+@kernel
+def correspondences(source: Array, target: Array, mask: Array, offsets: Array) -> Array:
+    """The directed map of equation 7, as rows (x, y, dx, dy): each of the source's edge points in the mask, and the
+    way to the nearest of the target's that shares a bit with it, or NaN. Bits let a matcher tell orientations apart."""
+    height, width = source.shape
+    found, count = np.empty((source.size, 4), np.float32), 0
+    for y in range(height):
+        for x in range(width):
+            if source[y, x] and mask[y, x]:
+                found[count, 0], found[count, 1], found[count, 2], found[count, 3] = x, y, np.nan, np.nan
+                for i in range(len(offsets)):
+                    u, v = x + offsets[i, 0], y + offsets[i, 1]
+                    if 0 <= u < width and 0 <= v < height and target[v, u] & source[y, x]:
+                        found[count, 2], found[count, 3] = u - x, v - y
+                        break
+                count += 1
+    return found[:count]

@@ -24,9 +24,10 @@ SPACINGS = (10.0, 6.0)  # units between cells, level by level
 JITTERS = ((1.2, 0.8, 0.4, 0.0), (0.0,))  # of the examples in each field: a blurred field reaches further
 JITTER = np.array([9, 9, 0.15, 0.1])  # shift in units, angle, log scale
 LEAST_SIGMA = 26.0  # units, added to the spread of the landmarks to make the window
+ZOOMS = (1.0, 0.79, 0.62)  # that the funnel starts from: new images are more often framed loosely than tightly
 ZOOM = 1.8  # between the sizes that a scan tries
 SMALLEST = 70, 1 / 4  # the least frame that a scan tries: in pixels, and of the image
-NEARBY, ANYWHERE = 3, 10  # starts that each search offers
+STARTS = 16  # the most that a search offers
 
 
 @dataclass(frozen=True)
@@ -55,23 +56,32 @@ class Finder:
 
     def funnel(self, pictures: Sequence[Picture]) -> Array:
         """A start for each picture, if it is framed much as the examples were."""
-        framed, poses = [self._as_usual(picture) for picture in pictures], np.tile(np.eye(3), (len(pictures), 1, 1))
-        for stage in self.stages:
+        framed, zooms = (
+            [self._as_usual(picture) for picture in pictures],
+            similarity(scale=np.tile(ZOOMS, len(pictures))),
+        )
+        poses, scores = self.stages[0].pass_through([picture for picture in framed for _ in ZOOMS], zooms)
+        poses = poses[scores.reshape(-1, len(ZOOMS)).argmax(axis=1) + len(ZOOMS) * np.arange(len(pictures))]
+        for stage in self.stages[1:]:
             poses = stage.pass_through(framed, poses)[0]
         return self._shapes(framed, poses)
 
     def nearby(self, picture: Picture) -> Array:
-        """Starts at other angles, sizes and shifts: as the examples were framed, and filling the image or box."""
+        """Starts at other angles, sizes and shifts: as the examples were framed, and filling the image or box. The
+        first is just where the examples usually lay."""
         x, y, width, height = picture.box
         tight = _framing(self.prototype, picture, complex(x + width / 2, y + height / 2), 0.8 * np.sqrt(width * height))
-        return self._best([self._as_usual(picture), tight], None)[:NEARBY]
+        usual = self._as_usual(picture)
+        return np.vstack([self._shapes([usual], np.eye(3)), self._best([usual, tight], None)[:3]])
 
     def anywhere(self, picture: Picture) -> Array:
         """Starts from a scan of the whole image or box."""
         x, y, width, height = picture.box
         stride = np.ptp(SHIFTS) / units(self.prototype)  # object sizes between tiles
         size, tiles = 0.7 * np.sqrt(width * height), []
-        while not tiles or size * SPAN / units(self.prototype) > max(SMALLEST[0], SMALLEST[1] * np.sqrt(width * height)):
+        while not tiles or size * SPAN / units(self.prototype) > max(
+            SMALLEST[0], SMALLEST[1] * np.sqrt(width * height)
+        ):
             counts = np.ceil((np.array([width, height]) / size - 0.7) / stride).clip(1, 20).astype(int)
             xs, ys = (
                 side / 2 + (np.arange(n) - (n - 1) / 2) * size * stride
@@ -81,12 +91,12 @@ class Finder:
                 _framing(self.prototype, picture, complex(x + across, y + down), size) for across in xs for down in ys
             ]
             size /= ZOOM
-        return self._best(tiles, np.eye(3)[None] if self.gate.level.family.rotation <= USUAL_ROTATION else None)[:ANYWHERE]
+        return self._best(tiles, np.eye(3)[None] if self.gate.level.family.rotation <= USUAL_ROTATION else None)
 
     def _best(self, tiles: list[Picture], turns: Array | None) -> Array:
         found = [self.gate.locate(tile, turns) for tile in tiles]
         shapes = np.concatenate([self._shapes([tile], poses) for tile, (poses, _) in zip(tiles, found, strict=True)])
-        return shapes[np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")]
+        return shapes[np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")[:STARTS]]
 
     def _as_usual(self, picture: Picture) -> Picture:
         (x, y, width, height), (across, down, size) = picture.box.tolist(), self.usual.tolist()

@@ -62,9 +62,12 @@ def fit(model: Model, pictures: Sequence[Picture]) -> tuple[State, Array, Array]
         return join([fit(model, pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH)])
     result = _fit_from(model, pictures, model.finder.funnel(pictures))
     searches: tuple[tuple[float, Callable[[int], Array]], ...] = (
-        (UNSURE, lambda row: _other_poses(model, result[0].shapes[row])),
-        (DOUBTFUL, lambda row: model.finder.nearby(pictures[row])),
-        (POOR, lambda row: model.finder.anywhere(pictures[row])),
+        (
+            DOUBTFUL,
+            lambda row: _promising(model, pictures[row], _in_each_pose(model, model.finder.nearby(pictures[row]))),
+        ),
+        (POOR, lambda row: _promising(model, pictures[row], model.finder.anywhere(pictures[row]))),
+        (UNSURE, lambda row: _in_each_pose(model, result[0].shapes[row, None])),
     )
     for bar, search in searches:
         if starts := {
@@ -81,11 +84,20 @@ def _fit_from(model: Model, pictures: Sequence[Picture], starts: Array) -> tuple
     return state, model.judge.quality(model.learned, pictures, state.shapes), starts
 
 
-def _other_poses(model: Model, shape: Array) -> Array:
-    """Where a fit ended; and there, the prototype turned each way along the first pose component."""
-    gamma = np.zeros((2, len(model.pose.spreads)))
-    gamma[:, 0] = np.array([-TURNED, TURNED]) * model.pose.spreads[0]
-    return np.vstack([shape, model.pose.shapes(gamma, *model.pose.split(shape[None])[1:])])
+def _promising(model: Model, picture: Picture, starts: Array) -> Array:
+    """The two starts that look best after the learned matcher's coarse stages, which cost a fifth of a fit."""
+    pictures = [picture] * len(starts)
+    quality = model.judge.quality(
+        model.learned, pictures, model.learned.run(model.learned.stages[:2], pictures, starts)
+    )
+    return starts[np.argsort(-quality, kind="stable")[:2]]
+
+
+def _in_each_pose(model: Model, shapes: Array) -> Array:
+    """The shapes; and where each lies, the prototype turned either way along the first pose component."""
+    gamma, factors, shifts = model.pose.split(shapes)
+    gamma[:] = np.eye(1, gamma.shape[1]) * TURNED * model.pose.spreads
+    return np.vstack([shapes, model.pose.shapes(gamma, factors, shifts), model.pose.shapes(-gamma, factors, shifts)])
 
 
 def _choose(owners: Array, s: Array, quality: Array) -> Array:

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.descriptors import ORIENTATIONS, RIM, STRIDE, cell_histograms
+from dfunnel.ftsm.experts import Experts
 from dfunnel.ftsm.linear import Linear, as_pairs, as_reals, from_reals
 from dfunnel.ftsm.shapes import placement, with_context
 from dfunnel.geometry import Array, similarity
@@ -22,22 +23,6 @@ DESCRIPTOR = 4 * 4 * ORIENTATIONS
 FLOOR = 0.15  # of a view's typical descriptor mass: weaker ones stay weak
 ROUNDS = slice(None), slice(-1, None)  # the stages in a pose step: all of them, then the last again
 SHAPE_WEIGHT = 3.0  # of the present shape, beside the experts' evidence
-
-
-@dataclass(frozen=True)
-class Experts:
-    """A layer of rectified units for each landmark."""
-
-    weights: Array  # (L, DESCRIPTOR, units)
-    biases: Array  # (L, units)
-
-    def __call__(self, descriptors: Array) -> Array:
-        evidence = self._layer(descriptors) + self.biases
-        return np.maximum(evidence, 0, out=evidence).reshape(len(descriptors), self.biases.size)
-
-    @cached_property
-    def _layer(self) -> Linear:
-        return Linear(self.weights)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfunnel.ftsm.learned import DESCRIPTOR, Experts, Stage, inputs
+from dfunnel.ftsm.experts import BYTE, Experts
+from dfunnel.ftsm.learned import Stage, inputs
 from dfunnel.ftsm.linear import as_complex, as_pairs, as_reals, from_reals
 from dfunnel.ftsm.shapes import mirror_order, normalised, placement, with_context
 from dfunnel.geometry import MIRROR, Array, move
@@ -15,10 +16,7 @@ START = 0.06, 0.13, 0.1  # spread of a start's shift in object sizes, its angle 
 STRETCH = 0.06  # spread of the distortions that make more objects out of the examples
 HIDDEN = 0.6, 0.35  # the share of lessons that have a hidden patch, and its greatest radius in object sizes
 UNFAMILIAR = 1.1  # new images are left further off by a stage than those that it learned from
-UNITS, STEPS, BATCH, RATE, DECAY = 32, 400, 192, 0.03, 0.05  # of an expert, and of Adam
-EVIDENCE = 0.08  # the spread of a unit's output
 RIDGE = 0.08  # for each landmark and each lesson an image
-BYTE = 500.0  # descriptors travel as bytes: few of their entries pass a half
 
 
 @dataclass(frozen=True)
@@ -70,45 +68,14 @@ def resolutions(object_size: float) -> list[float]:
     return np.geomspace(finest / COARSEST, finest, STAGES).tolist()  # type: ignore[no-any-return]
 
 
-def as_bytes(descriptors: Array) -> Array:
-    return np.minimum(descriptors * BYTE + 0.5, 255).astype(np.uint8)
-
-
 def hide_some(prototype: Array, descriptors: Array, rng: np.random.Generator) -> None:
     """In some lessons, put what lies at other landmarks of other images in place of a patch, as if it were hidden."""
     points, (count, landmarks, _) = with_context(prototype, prototype), descriptors.shape
     near = np.abs(points - rng.choice(points, (count, 1))) < rng.uniform(0, HIDDEN[1], (count, 1))
     hidden = near & (rng.random((count, 1)) < HIDDEN[0])
-    descriptors[hidden] = descriptors[rng.integers(count, size=hidden.sum()), rng.integers(landmarks, size=hidden.sum())]
-
-
-def train_expert(descriptors: Array, answers: Array, seed: int) -> Experts:
-    """For one landmark: units that predict its displacement, by Adam on a loss that forgives outliers."""
-    rng = np.random.default_rng(seed)
-    order = rng.permutation(len(answers))
-    x, y = descriptors[order].astype(np.float32), as_pairs(answers[order]).astype(np.float32)
-    x -= (mean := x.mean(axis=0))
-    x /= (scale := np.sqrt(DESCRIPTOR) * x.std() + 1)
-    y /= np.abs(y).mean() + 1e-9
-    shapes = ((DESCRIPTOR, UNITS), 0.3), ((UNITS,), 0), ((UNITS, 2), 0.1)
-    values = np.concatenate([rng.normal(0, spread, shape).ravel() for shape, spread in shapes]).astype(np.float32)
-    weights, biases, readout = np.split(values, [DESCRIPTOR * UNITS, (DESCRIPTOR + 1) * UNITS])
-    weights, readout = weights.reshape(-1, UNITS), readout.reshape(-1, 2)
-    momentum, power = np.zeros_like(values), np.zeros_like(values)
-    for step in range(STEPS):
-        start = step * BATCH % max(len(x) - BATCH, 1)
-        some = x[start : start + BATCH]
-        units = np.maximum(some @ weights + biases, 0)
-        error = units @ readout - y[start : start + BATCH]
-        error /= np.sqrt((error**2).sum(axis=1, keepdims=True) + 0.3)
-        blame = error @ readout.T * (units > 0)
-        gradient = np.concatenate([(some.T @ blame).ravel(), blame.sum(axis=0), (units.T @ error).ravel()])
-        momentum += 0.1 * (gradient - momentum)
-        power += max(0.02, 1 / (step + 1)) * (gradient**2 - power)
-        values -= RATE * min(1, 2 * (1 - step / STEPS)) * (momentum / (np.sqrt(power) + 1e-6) + DECAY * values)
-    gain = EVIDENCE / (np.maximum(x[:500] @ weights + biases, 0).std() + 1e-3)
-    weights = weights * (gain / scale)
-    return Experts((weights * BYTE)[None].astype(np.float32), (gain * biases - mean @ weights)[None].astype(np.float32))
+    descriptors[hidden] = descriptors[
+        rng.integers(count, size=hidden.sum()), rng.integers(landmarks, size=hidden.sum())
+    ]
 
 
 def train_stage(

@@ -17,11 +17,11 @@ class Linear:
 
     def __call__(self, rows: Array) -> Array:
         flat = np.ascontiguousarray(rows, np.float32).reshape(-1, self.groups, self.inputs)
-        return _multiply(flat, self._blocks)[..., : self.outputs].reshape(*rows.shape[:-1], self.outputs)
+        return multiply(flat, self._blocks)[..., : self.outputs].reshape(*rows.shape[:-1], self.outputs)
 
 
 @kernel
-def _multiply(rows: Array, blocks: Array) -> Array:
+def multiply(rows: Array, blocks: Array) -> Array:
     """Four rows at a time, so that each load of the matrix serves four."""
     count, groups, inputs = rows.shape
     width = blocks.shape[1] * WIDTH

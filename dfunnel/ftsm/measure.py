@@ -6,7 +6,6 @@ Both are compared in the prototype's shape: the image is warped back, in place o
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from dfunnel.ftsm.pose import RESOLUTION, PoseModel
@@ -15,7 +14,7 @@ from dfunnel.geometry import Array
 from dfunnel.lanes import kernel
 from dfunnel.picture import Picture
 
-EDGE_THRESHOLDS = (50, 100)  # Canny's, on a texture drawn at the standard contrast
+EDGE_THRESHOLD = 70  # of Sobel's gradient, on a texture drawn at the standard contrast
 REACH = 5  # pixels: an edge with no partner nearer than this counts as this far off, since it is clutter
 
 
@@ -36,55 +35,56 @@ def compare(
     alpha = np.zeros((len(seen), len(texture.spreads)), np.float32) if mean else texture.alpha(seen)
     modelled = texture.synthesise(alpha)
     residual = seen - modelled
-    maps = [np.array([edge_map(image) for image in texture.drawn(textures)]) for textures in (seen, modelled)]
-    feat = np.maximum(
-        directed_distances(maps[0], maps[1], texture.mask), directed_distances(maps[1], maps[0], texture.mask)
-    )
+    edges = [edge_maps(texture.drawn(textures), texture.mask) for textures in (seen, modelled)]
+    feat = np.maximum(directed_distances(edges[0], edges[1]), directed_distances(edges[1], edges[0]))
     return Comparison(
         alpha, feat / RESOLUTION, np.sqrt(np.einsum("np,np->n", residual, residual) / residual.shape[1]).astype(float)
     )
 
 
-def edge_map(image: Array) -> Array:
-    return cv2.Canny(image, *EDGE_THRESHOLDS)
-
-
-def neighbourhood(reach: int) -> Array:
-    """(n, 2) offsets (x, y) within reach, nearest first."""
-    offsets = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1).T
-    squares = (offsets**2).sum(axis=1)
-    return np.ascontiguousarray(offsets[np.argsort(squares, kind="stable")[: np.count_nonzero(squares <= reach**2)]])
-
-
-_NEAR = neighbourhood(REACH)
+@kernel
+def edge_maps(images: Array, mask: Array) -> Array:
+    """Within the mask, where Sobel's gradient is strong and greater than on either side along its main axis."""
+    count, height, width = images.shape
+    size, first = (height - 2) * width - 2, width + 1  # rows are run together, so that the loops are long
+    edges, inside = np.zeros(images.shape, np.bool_), mask.ravel()[first:]
+    strength, level = np.zeros(height * width, np.int16), np.empty(size, np.bool_)
+    here, left, right, below = strength[first:], strength[width:], strength[width + 2 :], strength[2 * width + 1 :]
+    for image in range(count):
+        a = images[image].ravel()
+        b, c, out = a[width:], a[2 * width :], edges[image].ravel()[first:]
+        for i in range(size):
+            rising, falling = np.int16(c[i + 2]) - np.int16(a[i]), np.int16(a[i + 2]) - np.int16(c[i])
+            across = np.int16(abs(np.int16(rising + falling + 2 * (np.int16(b[i + 2]) - np.int16(b[i])))))
+            down = np.int16(abs(np.int16(rising - falling + 2 * (np.int16(c[i + 1]) - np.int16(a[i + 1])))))
+            here[i], level[i] = across + down, down > across
+        for i in range(size):
+            peak_down = (here[i] > strength[i + 1]) & (here[i] >= below[i])
+            peak_across = (here[i] > left[i]) & (here[i] >= right[i])
+            out[i] = inside[i] & (here[i] > EDGE_THRESHOLD) & ((level[i] & peak_down) | (~level[i] & peak_across))
+    return edges
 
 
 @kernel
-def correspondences(source: Array, target: Array, mask: Array, offsets: Array) -> Array:
-    """The directed map of equation 7, as rows (x, y, dx, dy): each of the source's edge points in the mask, and the
-    way to the nearest of the target's that shares a bit with it, or NaN. Bits let a matcher tell orientations apart."""
-    height, width = source.shape
-    found, count = np.empty((source.size, 4), np.float32), 0
-    for y in range(height):
-        for x in range(width):
-            if source[y, x] and mask[y, x]:
-                found[count, 0], found[count, 1], found[count, 2], found[count, 3] = x, y, np.nan, np.nan
-                for i in range(len(offsets)):
-                    u, v = x + offsets[i, 0], y + offsets[i, 1]
-                    if 0 <= u < width and 0 <= v < height and target[v, u] & source[y, x]:
-                        found[count, 2], found[count, 3] = u - x, v - y
-                        break
-                count += 1
-    return found[:count]
-
-
-@kernel
-def directed_distances(sources: Array, targets: Array, mask: Array) -> Array:
-    """Equation 9, with its root, for pairs of edge maps. A map with no edges matches nothing."""
-    distances = np.empty(len(sources))
-    for image in range(len(sources)):
-        found, total = correspondences(sources[image], targets[image], mask, _NEAR), 0.0
-        for i in range(len(found)):
-            total += REACH**2 if np.isnan(found[i, 2]) else found[i, 2] ** 2 + found[i, 3] ** 2
-        distances[image] = np.sqrt(total / len(found)) if len(found) else REACH
+def directed_distances(sources: Array, targets: Array) -> Array:
+    """Equation 9, with its root: from each of a source's edge points to the target's nearest. No edge may lie within
+    REACH / 2 of the side. A map with no edges matches nothing."""
+    count, height, width = sources.shape
+    distances, size, far = np.empty(count), height * width, np.uint8(REACH**2)
+    for image in range(count):
+        source, target = sources[image].ravel(), targets[image].ravel()
+        squares = np.empty(size, np.uint8)
+        for i in range(size):
+            squares[i] = 0 if target[i] else far
+        for stride in (1, width):  # the squared distance is separable
+            last = squares.copy()
+            for step in range(1, REACH):
+                shift, cost = step * stride, np.uint8(step * step)
+                for out, other in ((squares[shift:], last[:-shift]), (squares[:-shift], last[shift:])):
+                    for i in range(size - shift):
+                        out[i] = min(out[i], np.uint8(other[i] + cost))
+        points = total = np.int32(0)
+        for i in range(size):
+            points, total = np.int32(points + source[i]), np.int32(total + source[i] * squares[i])
+        distances[image] = np.sqrt(total / points) if points else REACH
     return distances

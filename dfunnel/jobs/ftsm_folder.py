@@ -156,9 +156,7 @@ def _write_report(job: Job, model: Model, result: Fit, summary: list[str]) -> No
     rows = np.sort(np.concatenate(list(examples.values())))
     followed = np.concatenate([examples["Typical"], examples["Worst"][::-1]])[0]
     work = Work(job.images[rows], max(1, len(rows) // job.engine.threads), (rows, result.landmarks[rows]))
-    tiles = job.engine.reduce(
-        "report", _tiles, work, partial(reduce, or_)
-    )
+    tiles = job.engine.reduce("report", _tiles, work, partial(reduce, or_))
     steps = [
         story(model, picture, list(iterates(model, [picture], fit(model, [picture])[2])))
         for picture in read_for_fit(job.images[followed : followed + 1])[0]

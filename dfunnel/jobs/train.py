@@ -9,9 +9,10 @@ import numpy as np
 from dfunnel.congeal.frame import SPAN
 from dfunnel.errors import require
 from dfunnel.ftsm import lessons as teaching
+from dfunnel.ftsm.experts import Experts, as_bytes, train_expert
 from dfunnel.ftsm.finder import Finder, units, usual_framing
 from dfunnel.ftsm.judge import Judge, draw_trials, run_trials
-from dfunnel.ftsm.learned import Experts, LearnedMatcher, Stage, describe
+from dfunnel.ftsm.learned import LearnedMatcher, Stage, describe
 from dfunnel.ftsm.lessons import Lessons
 from dfunnel.ftsm.linear import as_complex
 from dfunnel.ftsm.measure import compare
@@ -101,9 +102,7 @@ def _by_example(lessons: Lessons, examples: int) -> Array:
 def _describe(copies: Copies, prototype: Array, resolution: float, chunk: Chunk) -> Array:
     return join(
         [
-            teaching.as_bytes(
-                describe(prototype, resolution, [picture] * len(some.guesses), some.guesses, some.distortions)
-            )
+            as_bytes(describe(prototype, resolution, [picture] * len(some.guesses), some.guesses, some.distortions))
             for picture, some in zip(copies.pictures(chunk), chunk.rows, strict=True)
         ]
     )
@@ -114,7 +113,7 @@ def _try(copies: Copies, matcher: LearnedMatcher, chunk: Chunk) -> Array:
 
 
 def _train_experts(chunk: Chunk) -> Experts:
-    return join([teaching.train_expert(*landmark) for landmark in zip(*chunk.rows, strict=True)])
+    return join([train_expert(*landmark) for landmark in zip(*chunk.rows, strict=True)])
 
 
 def _boxes_round(shapes: Array) -> Array:

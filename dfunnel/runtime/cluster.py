@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import cv2
 import dask
+import numpy as np
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 from distributed.comm import inproc
@@ -47,6 +48,11 @@ def open_client() -> Client | None:
     return None
 
 
+def reuse_memory() -> None:
+    """Once glibc has freed one large block, it keeps smaller ones for reuse, and no longer faults each in afresh."""
+    np.empty(30_000_000, np.uint8)
+
+
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """Each task has one core: OpenCV and BLAS must not start threads of their own inside it."""
@@ -62,6 +68,7 @@ def single_threaded() -> Iterator[None]:
 @contextmanager
 def connect(resources: Resources) -> Iterator[tuple[Client, bool]]:
     """A client, and whether its cluster is our own. Whatever is opened here is closed here."""
+    reuse_memory()
     with ExitStack() as stack:
         stack.enter_context(single_threaded())
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}))

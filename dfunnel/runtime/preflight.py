@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 import dfunnel
 from dfunnel.errors import Failure, Refusal
 from dfunnel.io.location import Location
+from dfunnel.runtime.cluster import reuse_memory
 
 
 @functools.cache
@@ -54,3 +55,4 @@ def prepare_worker(needs: Needs) -> None:
         raise Failure(f"the worker {get_worker().address} {unmet}")
     cv2.setNumThreads(1)
     threadpool_limits(1)
+    reuse_memory()

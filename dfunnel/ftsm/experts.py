@@ -1,0 +1,92 @@
+"""Experts: a small network for each landmark, whose hidden units are evidence of where that landmark should go."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dfunnel.ftsm.linear import Linear, as_pairs, multiply
+from dfunnel.geometry import Array
+from dfunnel.lanes import WIDTH, kernel, load, maximum, minimum, root, store, total
+
+UNITS = WIDTH
+STEPS, BATCH, RATE, DECAY = 400, 192, 0.03, 0.05  # of Adam
+EVIDENCE = 0.08  # the spread of a unit's output
+BYTE = 500.0  # descriptors travel as bytes in training: few of their entries pass a half
+
+
+@dataclass(frozen=True)
+class Experts:
+    weights: Array  # (L, inputs, UNITS)
+    biases: Array  # (L, UNITS)
+
+    def __call__(self, descriptors: Array) -> Array:
+        """(n, L · UNITS), from (n, L, inputs)."""
+        evidence = self._layer(descriptors) + self.biases
+        return np.maximum(evidence, 0, out=evidence).reshape(len(descriptors), self.biases.size)
+
+    @cached_property
+    def _layer(self) -> Linear:
+        return Linear(self.weights)
+
+
+def as_bytes(descriptors: Array) -> Array:
+    return np.minimum(descriptors * BYTE + 0.5, 255).astype(np.uint8)
+
+
+def train_expert(descriptors: Array, answers: Array, seed: int) -> Experts:
+    """For one landmark, from its descriptors as bytes and the displacements that they should predict."""
+    rng = np.random.default_rng(seed)
+    order = np.resize(rng.permutation(len(answers)), (len(answers) // BATCH + 1, BATCH))
+    x, y = descriptors[order].astype(np.float32), as_pairs(answers[order]).astype(np.float32)
+    x -= (mean := x.mean(axis=(0, 1)))
+    x /= (scale := np.sqrt(len(mean)) * x[:4].std() + 1)
+    values = rng.normal(size=(len(mean) + 3, UNITS)) * np.c_[[0.3] * len(mean) + [0, 0.1, 0.1]]
+    values = _adam(
+        values.astype(np.float32), x, np.ascontiguousarray(x.swapaxes(1, 2)), y / (np.abs(y).mean() + np.float32(1e-9))
+    )
+    weights, biases = values[:-3], values[-3]
+    gain = EVIDENCE / (np.maximum(x[:3] @ weights + biases, 0).std() + 1e-3)
+    weights = weights * (gain / scale)
+    return Experts((weights * BYTE)[None].astype(np.float32), (gain * biases - mean @ weights)[None].astype(np.float32))
+
+
+@kernel
+def _adam(values: Array, x: Array, transposed: Array, y: Array) -> Array:
+    """Minimise √(error² + 0.3), which forgives outliers. The rows of `values` are the weights of each input, the
+    biases, and the read-outs of x and of y."""
+    inputs = len(values) - 3
+    momentum, power = np.zeros_like(values), np.zeros_like(values)
+    for step in range(STEPS):
+        batch, gradient = step % len(x), np.zeros_like(values)
+        sums = multiply(x[batch].reshape(BATCH, 1, inputs), values.reshape(1, 1, inputs + 3, UNITS))
+        blame = np.empty((1, 1, BATCH, UNITS), np.float32)
+        biases, read_x, read_y = (
+            load(values, inputs * UNITS),
+            load(values, (inputs + 1) * UNITS),
+            load(values, (inputs + 2) * UNITS),
+        )
+        for i in range(BATCH):
+            units = maximum(load(sums, i * UNITS) + biases, 0)
+            dx, dy = total(units * read_x) - y[batch, i, 0], total(units * read_y) - y[batch, i, 1]
+            length = np.sqrt(dx * dx + dy * dy + 0.3)
+            share = (read_x * (dx / length) + read_y * (dy / length)) * minimum(units * 1e9, 1)
+            store(blame, i * UNITS, share)
+            for row, part in (
+                (inputs, share),
+                (inputs + 1, units * (dx / length)),
+                (inputs + 2, units * (dy / length)),
+            ):
+                store(gradient, row * UNITS, load(gradient, row * UNITS) + part)
+        products = multiply(transposed[batch].reshape(inputs, 1, BATCH), blame)
+        rate, memory = RATE * min(1, 2 * (1 - step / STEPS)), max(0.02, 1 / (step + 1))
+        for at in range(0, values.size, UNITS):
+            slope = load(products, at) if at < products.size else load(gradient, at)
+            store(momentum, at, load(momentum, at) * 0.9 + slope * 0.1 + 1e-20)  # never so small as to be slow
+            store(power, at, load(power, at) * (1 - memory) + slope * slope * memory + 1e-20)
+            store(
+                values,
+                at,
+                load(values, at) * (1 - rate * DECAY) - load(momentum, at) / (root(load(power, at)) + 1e-6) * rate,
+            )
+    return values
