@@ -39,7 +39,7 @@ def move(matrix: Array, points: Array) -> Array:
 def corners(box: ArrayLike) -> Array:
     """The (4, 2) outer corners, clockwise, of the pixels in a box (x, y, width, height)."""
     x, y, width, height = np.asarray(box, float)
-    return np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]]) - 0.5
+    return np.asarray(np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]]) - 0.5)
 
 
 def determinant(matrix: Array) -> Array:

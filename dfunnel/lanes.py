@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 from llvmlite import ir
 from numba.core import cgutils, event, types
+from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 32
@@ -40,7 +41,7 @@ def on_compiling(tell: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Lanes(types.Type):
     """The type that Numba gives to WIDTH floats."""
 
 
@@ -58,7 +59,7 @@ def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
                 values = [_pointer(context, builder, *pairs.pop(0), *pairs.pop(0))] if _is_array(kinds[0]) else []
                 return emit(builder, *values, *(_spread(context, builder, *pair) for pair in pairs))
 
-            return result(types.StarArgTuple.from_types(kinds)), generate
+            return result(StarArgTuple.from_types(kinds)), generate
 
         return intrinsic(typer)
 

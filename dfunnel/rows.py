@@ -16,7 +16,7 @@ def take(table: T, rows: "slice | Array") -> T:
         return cast(T, tuple(take(part, rows) for part in table))
     if is_dataclass(table):
         return cast(Any, type(table))(*(take(getattr(table, field.name), rows) for field in fields(table)))  # type: ignore[no-any-return]
-    return table if table is None else cast(Any, table)[rows]  # type: ignore[no-any-return]
+    return table if table is None else cast(Any, table)[rows]
 
 
 def join(tables: Sequence[T]) -> T:
@@ -27,6 +27,10 @@ def join(tables: Sequence[T]) -> T:
         columns = (join([getattr(table, field.name) for table in tables]) for field in fields(first))
         return cast(T, cast(Any, type(first))(*columns))
     return cast(T, np.concatenate(cast(Any, tables)))
+
+
+def pick(items: Sequence[T], rows: Array) -> list[T]:
+    return [items[row] for row in rows.tolist()]
 
 
 def put(table: T, rows: Array, new: T) -> T:

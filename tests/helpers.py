@@ -4,12 +4,15 @@ import contextlib
 import csv
 import io
 import os
+import signal
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from distributed import Client
 from PIL import Image
 
 from dfunnel import cartoons
@@ -81,3 +84,31 @@ def scatter(found, points):
     """Each image's mean distance, in aligned pixels, from where the collection has the same points."""
     aligned = move(np.asarray(found), np.asarray(points))
     return np.linalg.norm(aligned - np.median(aligned, axis=0), axis=2).mean(axis=1)
+
+
+@contextlib.contextmanager
+def start_cluster(folder, env, workers):
+    file, local = (
+        folder / "scheduler.json",
+        ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"],
+    )
+    commands = [["scheduler", "--port", "0"], ["worker", "--nworkers", str(workers), "--nthreads", "1"]]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *command, "--scheduler-file", file, *local],
+            env=env,
+            cwd=folder,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        for command in commands
+    ]
+    try:
+        with Client(scheduler_file=file, set_as_default=False) as client:
+            client.wait_for_workers(workers, 60)
+            yield client, processes[0]
+    finally:
+        for process in processes:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

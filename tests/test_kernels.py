@@ -74,7 +74,7 @@ def test_likelihood_is_equation_2_against_the_mean_distribution(seed):
     soft = d / field.ONE + search.SOFTENING
     mean = np.average(soft.reshape(2, -1, 32), axis=1, weights=weights.ravel())[:, None]
     expected = np.einsum(
-        "bkn,bnk,n", read(cells.terms) / 255, np.log(soft.reshape(2, -1, 32)[:, cells.index] / mean), cells.weights
+        "bkn,bnk,n", read(cells.terms) / 255, np.log(soft.reshape(2, -1, 32)[:, cells.places] / mean), cells.weights
     )
     assert search.likelihoods(x[None], warp[None], search.make_guide(d, weights, cells))[0] == pytest.approx(
         expected, abs=1e-3
@@ -85,7 +85,7 @@ def test_likelihood_is_equation_2_against_the_mean_distribution(seed):
 def test_a_step_is_fisher_scoring(seed):
     x, d, weights, cells, warp, _, read = searched(seed)
     p = d / field.ONE
-    at = lambda values: values.reshape(2, -1, 32)[:, cells.index]  # noqa: E731
+    at = lambda values: values.reshape(2, -1, 32)[:, cells.places]  # noqa: E731
     jacobian = np.concatenate([at(np.gradient(p, axis=axis))[None] * cells.terms[:, None, :, None] for axis in (2, 1)])
     scores = jacobian * cells.weights[:, None] / (at(p) + search.SOFTENING)
     bending = np.eye(12) - cells.projection

@@ -31,8 +31,10 @@ FILES = {
     "a.asf": "# c\n3\n0 0 0.05 0.2 0 0 1\n0 0 nan nan 1 0 2 0 0 0\n0 0 0.1525 0.4 2 1 2\na.png",
     "a.ljson": json.dumps({"version": 2, "landmarks": {"points": [[20, 10], [None, None], [40, 30.5]]}}),
     "coco.json": json.dumps(COCO),
-    "dlib.xml": "<dataset><images><image file='a.png'><box top='0' left='0' width='9' height='9'><part name='2' x='30.5' y='40'/>"
-    "<part name='0' x='10' y='20'/></box><box top='0' left='0' width='9' height='9'><part name='1' x='1' y='1'/></box></image></images></dataset>",
+    "dlib.xml": "<dataset><images><image file='a.png'>"
+    "<box top='0' left='0' width='9' height='9'><part name='2' x='30.5' y='40'/>"
+    "<part name='0' x='10' y='20'/></box>"
+    "<box top='0' left='0' width='9' height='9'><part name='1' x='1' y='1'/></box></image></images></dataset>",
 }
 
 

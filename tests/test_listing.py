@@ -132,7 +132,8 @@ def boxes(tree, text):
     [
         "file,x,y,width,height\na/x.png,1.5,2,30,40\nb/x.png,5,6,70,80\n",
         "\ufeffsep=;\r\nFile;X;Y;Width;Height\r\na\\x.png;1,5;2;30;40\r\n;;;;\r\nb\\x.png;5;6;70;80",
-        "Detections, January\n\nheight\twidth\tscore\tfile\ty\tx\n80\t70\t1\tb/x.png\t6\t5\n40\t30\t1\ta/x.png\t2\t1.5\n",
+        "Detections, January\n\nheight\twidth\tscore\tfile\ty\tx\n"
+        "80\t70\t1\tb/x.png\t6\t5\n40\t30\t1\ta/x.png\t2\t1.5\n",
         'file, x, y, w, h,\r"a/x.png", "1,5", 2, 30, 40,\rb/x.png, 5, 6, 70, 80,\r',
     ],
 )

@@ -14,6 +14,7 @@ from dfunnel.picture import Picture
 
 PAIRS = 8
 CLEARLY = 0.25  # more likelihood than the pair has as it was aligned
+TURNED = 20  # degrees from where it was aligned
 _ANGLES = np.radians(np.arange(0, 360, 30))
 
 
@@ -30,7 +31,7 @@ def missing_options(level: Level, pictures: Sequence[Picture], poses: Array) -> 
         if scores.max() > scores[0] + CLEARLY:
             change = found[scores.argmax()] @ np.linalg.inv(pose)
             mirrored += bool(is_mirrored(change))
-            turned += not is_mirrored(change) and abs(np.degrees(angle_of(change))) > 20
+            turned += bool(not is_mirrored(change) and abs(np.degrees(angle_of(change))) > TURNED)
     options = {
         "--rotation 180": turned * (family.rotation <= USUAL_ROTATION),
         "--mirror": mirrored * (not family.mirror),

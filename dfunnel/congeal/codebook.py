@@ -14,7 +14,7 @@ import numpy as np
 from dfunnel.congeal.frame import Grid
 from dfunnel.congeal.settings import Settings
 from dfunnel.descriptors import ORIENTATIONS, RIM, STRIDE, cell_histograms
-from dfunnel.geometry import Array, similarity
+from dfunnel.geometry import Array, resizing, similarity
 from dfunnel.lanes import WIDTH, kernel, load, splat, store, total
 from dfunnel.picture import Picture
 
@@ -22,7 +22,7 @@ SHARPNESS = 12.0  # posteriors ∝ exp(−SHARPNESS · distance²), between desc
 FLOOR = 0.15  # of an image's typical descriptor length: shorter ones stay short, so that flat regions stay flat
 EXAMPLES = 6000  # descriptors that k-means sees
 _MARGIN = STRIDE + RIM  # pixels round a grid: a descriptor reaches one cell further than its own
-_PIXELS_TO_CELLS = similarity(*[(0.5 - _MARGIN) / STRIDE - 0.5] * 2, 0, 1 / STRIDE)
+_PIXELS_TO_CELLS = resizing(1 / STRIDE, 1 / STRIDE) @ similarity(-_MARGIN, -_MARGIN)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from dfunnel.congeal.settings import MIN_IMAGES, USUAL_ROTATION, Settings
 from dfunnel.congeal.window import Window
 from dfunnel.geometry import MIRROR, Array, similarity
 from dfunnel.picture import Picture
+from dfunnel.rows import pick
 
 SPACING = 7.0  # units between cells
 SIGMA = 60.0  # units: views differ most in their outlines, so this window is wider than congealing's
@@ -78,7 +79,7 @@ def _split(level: Level, pictures: Sequence[Picture], poses: Array, settings: Se
     cv2.setRNGSeed(settings.seed)
     count = max(settings.views, min(SPLIT * settings.views, len(pictures) // (2 * MIN_IMAGES)))
     stop, labels = (cv2.TERM_CRITERIA_MAX_ITER, 30, 0.0), np.empty(0, np.int32)
-    groups = cv2.kmeans(looks, count, labels, stop, 3, cv2.KMEANS_PP_CENTERS)[1].ravel()
+    groups: Array = cv2.kmeans(looks, count, labels, stop, 3, cv2.KMEANS_PP_CENTERS)[1].ravel()
     rows = np.arange(len(pictures))
     for _ in range(2):
         gates = _gates(level, pictures, groups, poses)
@@ -98,7 +99,7 @@ def _gates(level: Level, pictures: Sequence[Picture], groups: Array, poses: Arra
     """A gate for each group that is large enough to congeal, the largest first."""
     sizes, gates = np.bincount(groups), []
     for group in np.argsort(-sizes, kind="stable")[: max(1, (sizes >= MIN_IMAGES).sum())]:
-        members = [pictures[i] for i in np.flatnonzero(groups == group)]
+        members = pick(pictures, np.flatnonzero(groups == group))
         gates.append(Gate(level, level.field(members, _congeal(level, members, poses[groups == group]))))
     return gates
 

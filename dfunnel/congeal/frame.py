@@ -33,7 +33,7 @@ class Frame:
     @cached_property
     def half(self) -> Array:
         """From the centre to the right and bottom edges."""
-        return np.array(self.size) / self.unit / 2
+        return np.asarray(np.array(self.size) / self.unit / 2)
 
     @property
     def to_pixels(self) -> Array:

@@ -14,7 +14,7 @@ from dfunnel.congeal.level import Level
 from dfunnel.congeal.quality import Norms
 from dfunnel.geometry import Array
 from dfunnel.picture import Picture
-from dfunnel.rows import join
+from dfunnel.rows import join, pick
 
 BATCH = 32  # images whose posteriors are in memory at once
 
@@ -28,7 +28,7 @@ class Stage:
     recentring: Array
 
     def pass_through(self, pictures: Sequence[Picture], poses: Array, sharpest: bool = False) -> tuple[Array, Array]:
-        """The poses after this stage, and their likelihoods. An image that is already near needs only the last field."""
+        """The poses after this stage, and their likelihoods. An image already near needs only the last field."""
         posteriors, warps = self.level.describe(pictures, poses), self.level.at_rest(len(pictures))
         for guide in self.guides[-1:] * 2 if sharpest else self.guides:
             warps = search.climb(posteriors, warps, guide, STEPS)
@@ -100,9 +100,7 @@ class Funnel:
         result = Poses.entering(self.entrance, pictures)
         for number, view in enumerate(self.views):
             if len(rows := np.flatnonzero(result.views == number)):
-                result.poses[rows], result.scores[rows] = view.first_pass(
-                    [pictures[i] for i in rows], result.poses[rows]
-                )
+                result.poses[rows], result.scores[rows] = view.first_pass(pick(pictures, rows), result.poses[rows])
         return self.second_pass(pictures, result)
 
     def second_pass(self, pictures: Sequence[Picture], first: Poses) -> Poses:
@@ -110,7 +108,7 @@ class Funnel:
         for number, view in enumerate(self.views):
             rows = np.flatnonzero(first.views == number)
             if len(rows := rows[view.doubtful(poses[rows], scores[rows])]):
-                poses[rows], scores[rows] = view.second_pass([pictures[i] for i in rows], poses[rows], scores[rows])
+                poses[rows], scores[rows] = view.second_pass(pick(pictures, rows), poses[rows], scores[rows])
         return Poses(poses, scores, first.views)
 
     def doubts(self, result: Poses) -> Array:

@@ -29,7 +29,7 @@ _AFFINE = [0, 1, 2, 6, 7, 8]  # where a matrix's terms lie among a quadratic war
 class Cells(NamedTuple):
     """The cells that a search reads, and what follows from their weights alone."""
 
-    index: Array  # (n,) into the flattened grid
+    places: Array  # (n,) into the flattened grid
     weights: Array  # (n,), summing to 1
     terms: Array  # (6, n) float32: x, y, 1, x², xy, y²
     gram: Array  # (12, 12): the mean square displacement of a quadratic warp
@@ -70,7 +70,7 @@ def choose_cells(points: Array, weights: Array, generators: Array, most: int) ->
 
 def make_guide(field: Array, weights: Array, cells: Cells) -> Guide:
     def chosen(values: Array) -> Array:
-        return values.reshape(len(values), -1, WIDTH)[:, cells.index]
+        return values.reshape(len(values), -1, WIDTH)[:, cells.places]
 
     full, w = probabilities(field), cells.weights[:, None].astype(np.float32)
     d, gradient = chosen(full), np.stack([chosen(np.gradient(full, axis=axis)) for axis in (2, 1)], axis=2)

@@ -57,7 +57,7 @@ class Window:
         """(rows, columns), from 0 to 1."""
         offsets = grid.points - self.centre
         if self.flat:
-            return np.all(offsets**2 <= CUT**2 * np.diag(self.covariance), axis=-1).astype(float)
+            return np.asarray(np.all(offsets**2 <= CUT**2 * np.diag(self.covariance), axis=-1).astype(float))
         squares = (offsets @ np.linalg.inv(self.covariance) * offsets).sum(axis=-1)
         return np.where(squares < CUT**2, np.exp(-squares / 2), 0)
 

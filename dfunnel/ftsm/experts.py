@@ -23,7 +23,7 @@ class Experts:
     def __call__(self, descriptors: Array) -> Array:
         """(n, L · UNITS), from (n, L, inputs)."""
         evidence = self._layer(descriptors) + self.biases
-        return np.maximum(evidence, 0, out=evidence).reshape(len(descriptors), self.biases.size)
+        return np.asarray(np.maximum(evidence, 0, out=evidence).reshape(len(descriptors), self.biases.size))
 
     @cached_property
     def _layer(self) -> Linear:

@@ -18,6 +18,7 @@ from dfunnel.ftsm.linear import as_complex, as_pairs
 from dfunnel.ftsm.shapes import FEW, UPRIGHT, mean_direction, placement
 from dfunnel.geometry import Array, move, similarity
 from dfunnel.picture import Picture
+from dfunnel.rows import pick
 
 FRAME = Frame((int(SPAN), int(SPAN)), rescales=True)
 SPACINGS = (10.0, 6.0)  # units between cells, level by level
@@ -43,7 +44,7 @@ class Finder:
         settings, rng = Settings(rotation=USUAL_ROTATION if upright else 180, seed=seed), np.random.default_rng(seed)
         window = Window(np.zeros(2), np.cov(as_pairs(prototype * units(prototype)).T) + np.eye(2) * LEAST_SIGMA**2)
         copies = np.resize(np.arange(len(shapes)), max(len(shapes), 200))
-        framed, poses = _framed(prototype, [pictures[i] for i in copies], shapes[copies])
+        framed, poses = _framed(prototype, pick(pictures, copies), shapes[copies])
         stages = []
         for spacing, jitters in zip(SPACINGS, JITTERS, strict=True):
             level = Level.learn(framed, poses, FRAME, window, spacing, settings)
@@ -78,7 +79,7 @@ class Finder:
         """Starts from a scan of the whole image or box."""
         x, y, width, height = picture.box
         stride = np.ptp(SHIFTS) / units(self.prototype)  # object sizes between tiles
-        size, tiles = 0.7 * np.sqrt(width * height), []
+        size, tiles = 0.7 * np.sqrt(width * height), list[Picture]()
         while not tiles or size * SPAN / units(self.prototype) > max(
             SMALLEST[0], SMALLEST[1] * np.sqrt(width * height)
         ):

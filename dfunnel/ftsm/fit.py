@@ -9,7 +9,7 @@ from dfunnel.ftsm.measure import compare
 from dfunnel.ftsm.model import Model
 from dfunnel.geometry import Array
 from dfunnel.picture import Picture
-from dfunnel.rows import join, put, take
+from dfunnel.rows import join, pick, put, take
 
 BATCH = 32  # images that share each read of the model
 SETTLED = 0.01  # the share by which S must fall for another step to be worth taking
@@ -46,7 +46,7 @@ def iterates(model: Model, pictures: Sequence[Picture], starts: Array) -> Iterat
     for round, most in enumerate(model.matcher.rounds):
         moving = np.arange(len(starts))
         for _ in range(most):
-            some, before = [pictures[i] for i in moving], take(state, moving)
+            some, before = pick(pictures, moving), take(state, moving)
             after = evaluate(
                 model, some, model.matcher.match(round, some, before.shapes, before.alpha), before.steps + 1
             )
@@ -74,7 +74,7 @@ def fit(model: Model, pictures: Sequence[Picture]) -> tuple[State, Array, Array]
             row: search(row) for row in np.flatnonzero(result[1] < bar).tolist() if not pictures[row].is_blank
         }:
             owners = np.repeat(list(starts), [len(some) for some in starts.values()])
-            tried = join([result, _fit_from(model, [pictures[row] for row in owners], join(list(starts.values())))])
+            tried = join([result, _fit_from(model, pick(pictures, owners), join(list(starts.values())))])
             result = take(tried, _choose(np.r_[np.arange(len(pictures)), owners], tried[0].s, tried[1]))
     return result
 

@@ -50,7 +50,9 @@ def run_trials(matcher: LearnedMatcher, picture: Picture, trials: Lessons) -> Ar
     pictures = [picture] * len(trials.guesses)
     ends = matcher.run(matcher.stages, pictures, trials.guesses)
     errors = np.abs((ends - trials.truths) / placement(matcher.prototype, trials.truths)[0]).mean(axis=1)
-    return np.c_[np.interp(errors, [RIGHT, WRONG], [1, 0]), _evidence(matcher, pictures, ends)].astype(np.float32)
+    return np.asarray(
+        np.c_[np.interp(errors, [RIGHT, WRONG], [1, 0]), _evidence(matcher, pictures, ends)].astype(np.float32)
+    )
 
 
 def _evidence(matcher: LearnedMatcher, pictures: Sequence[Picture], shapes: Array) -> Array:

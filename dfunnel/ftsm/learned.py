@@ -69,7 +69,7 @@ def inputs(prototype: Array, evidence: Array, shapes: Array) -> Array:
 def describe(
     prototype: Array, resolution: float, pictures: Sequence[Picture], shapes: Array, distortions: Array | None = None
 ) -> Array:
-    """(n, L, DESCRIPTOR), from upright views. In training, `distortions` lead from the shapes' plane to the originals."""
+    """(n, L, DESCRIPTOR), from upright views. In training, `distortions` lead from the shapes to the originals."""
     margin = 11 + 0.08 * resolution  # pixels: half a descriptor, and room for shapes wider than the prototype
     outline = with_context(prototype, prototype)
     corner = complex(outline.real.min(), outline.imag.min()) - margin / resolution * (1 + 1j)

@@ -40,14 +40,11 @@ class Collection:
         faults = {key: self.faults[key] for key in keys if key in self.faults} if self.faults else {}
         return Collection(self.origin, keys, self.parts[rows], None if self.boxes is None else self.boxes[rows], faults)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Of an array in memory, only the rows' own images travel."""
-        origin = self.origin
+    def portable(self) -> "Collection":
+        """To be sent to a worker: of an array that the caller holds, only the rows' own images travel."""
         if self.in_memory:
-            origin = dict(self._arrays(np.unique(self.keys)))
-        elif hasattr(origin, "dask") and len(self):
-            origin = _Lazy(origin, np.unique(self.keys))
-        return Collection, (origin, self.keys, self.parts, self.boxes, self.faults)
+            return replace(self, origin=dict(self._arrays(np.unique(self.keys))))
+        return replace(self, origin=_Lazy(self.origin, np.unique(self.keys))) if hasattr(self.origin, "dask") else self
 
     @property
     def in_memory(self) -> bool:
@@ -59,7 +56,7 @@ class Collection:
 
     def without_pixels(self) -> "Collection":
         """For tasks that only read the originals if their working copies are lost."""
-        return replace(self, origin=None) if self.in_memory else self
+        return replace(self, origin=None) if self.in_memory or hasattr(self.origin, "dask") else self
 
     def originals(self) -> Iterator[Original]:
         file, last = None, None
@@ -100,9 +97,8 @@ class _Lazy:
         from distributed import futures_of
 
         self.rows = {key: row for row, key in enumerate(keys.tolist())}
-        (self.images,) = dask.optimize(array[keys])
-        if futures_of(self.images):  # persisted on the cluster, where one task cannot wait for another
-            self.images = self.images.compute()
+        # What is persisted on the cluster is fetched now, because one task cannot wait for another.
+        self.images = array[keys].compute() if futures_of(array) else dask.optimize(array[keys])[0]
 
     def __getitem__(self, key: int) -> Any:
         if not isinstance(self.images, np.ndarray):

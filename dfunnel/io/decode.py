@@ -1,4 +1,4 @@
-"""Image files, whatever their names say: tifffile reads TIFF; Pillow reads other headers, and what OpenCV gets wrong."""
+"""Image files, whatever their names say. tifffile reads TIFF; Pillow other headers, and what OpenCV gets wrong."""
 
 import functools
 import io
@@ -25,10 +25,12 @@ FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF"]  # no
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _ORIENTATION = 0x0112  # the EXIF tag
-_JPEG_FLAGS = {
-    False: {1: cv2.IMREAD_GRAYSCALE, 2: cv2.IMREAD_REDUCED_GRAYSCALE_2, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 8: cv2.IMREAD_REDUCED_GRAYSCALE_8},
-    True: {n: flag | cv2.IMREAD_COLOR_RGB for n, flag in {1: 0, 2: 16, 4: 32, 8: 64}.items()},
-}  # fmt: skip
+_REDUCED = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
 
 # dfunnel checks its own limits and reports a damaged file itself, once, in that file's row.
 Image.MAX_IMAGE_PIXELS = None
@@ -123,9 +125,10 @@ class _Common:
         return Layout((height, width) if self.orientation > 4 else (width, height), channels, dtype).check()
 
     def raster(self, page: int) -> Raster:
-        layout, image, palette = self.layout(page), self.image, None
+        layout, palette = self.layout(page), None
+        image: Image.Image = self.image
         if self.format == "JPEG" and image.mode != "CMYK":
-            pixels = self._opencv(_JPEG_FLAGS[image.mode != "L"][1])
+            pixels = self._opencv(cv2.IMREAD_COLOR_RGB * (image.mode != "L"))
         elif self._deep and self.format in ("PNG", "PPM"):
             pixels = self._opencv(cv2.IMREAD_UNCHANGED)
             pixels = pixels[..., ([0, 3], [2, 1, 0], [2, 1, 0, 3])[layout.channels - 2]] if pixels.ndim == 3 else pixels
@@ -150,7 +153,7 @@ class _Common:
         factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
         if self.orientation > 1:  # a last row or column that is only part full must not be flipped to the front
             factor = math.gcd(factor, *self.image.size)
-        return Raster(upright(self._opencv(_JPEG_FLAGS[colour][factor]), self.orientation)), factor
+        return Raster(upright(self._opencv(_REDUCED[factor] | cv2.IMREAD_COLOR_RGB * colour), self.orientation)), factor
 
     @property
     def _deep(self) -> bool:

@@ -233,7 +233,7 @@ def _paged(collection: Collection) -> Collection:
 
 
 def digest_of(array: Any) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array)).hexdigest()
+    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()
 
 
 def _digest(entries: list[Entry]) -> str:

@@ -30,7 +30,7 @@ class Catalogue:
         self.names = dict.fromkeys(names)
 
     def find(self, name: str, where: str) -> str | None:
-        """The one file that `name` means: the same path; else with more or fewer folders, other case, or no extension."""
+        """The file that `name` means: the same path; else with more or fewer folders, other case or no extension."""
         if name in self.names:
             return name
         if tidied := self._tidied.get(_tidy(name)):

@@ -129,4 +129,4 @@ def converted(raster: Raster, channels: tuple[int, ...], dtype: np.dtype[np.gene
     )
     return (pixels.astype(dtype) * dtype.type(gain) if gain > 1 else pixels.astype(dtype, copy=False)).reshape(
         *pixels.shape[:2], *channels
-    )  # type: ignore[operator]
+    )

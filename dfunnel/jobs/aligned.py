@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import zarr
@@ -114,7 +114,7 @@ def prepare_writer(job: Job, work: Work, resample: Resampler, format: str | None
     )
     # Its metadata is stored last, by `publish`, so that nobody opens a part of it as if it were the whole.
     place = zarr.storage.StorePath(folder.store(read_only=False))
-    stack = zarr.Array(zarr.AsyncArray(blueprint.metadata, place, {"write_empty_chunks": True}))
+    stack = zarr.Array(zarr.AsyncArray(cast(Any, blueprint.metadata), place, {"write_empty_chunks": True}))
     return Writer(resample, folder, format, stack), np.arange(len(images))
 
 

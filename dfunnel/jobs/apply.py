@@ -31,7 +31,8 @@ def apply_folder(request: Request, source: Location, format: str | None, interpo
     companions, rows = _pair(listing.collection, twins, alignment)
     require(
         (rows >= 0).any(),
-        f"no file has the path of an image in {source}, extension aside: compare {companions.keys[0]} with {twins.keys[0]}",
+        f"no file has the path of an image in {source}, extension aside: "
+        f"compare {companions.keys[0]} with {twins.keys[0]}",
     )
     lonely = np.setdiff1d(np.flatnonzero(alignment.readable), rows)
     resample, wanted = Resampler(size, record.fill, interpolation), take(alignment, rows)
@@ -52,7 +53,12 @@ def apply_folder(request: Request, source: Location, format: str | None, interpo
         ]
         return verdict_lines(companions, result) + unpaired
 
-    identity = {"command": "apply", "run_digest": digest_of(wanted.matrices), "size": size, "fill": record.fill}
+    identity: dict[str, object] = {
+        "command": "apply",
+        "run_digest": digest_of(wanted.matrices),
+        "size": size,
+        "fill": record.fill,
+    }
     identity |= {"format": format, "interpolation": interpolation}
     return run_job(request, replace(listing, collection=companions), identity, steps, inputs=[source])
 

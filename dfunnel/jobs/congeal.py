@@ -25,7 +25,7 @@ from dfunnel.jobs.pictures import Copies, Reading
 from dfunnel.lanes import WIDTH
 from dfunnel.picture import WORKING_PIXELS, Picture
 from dfunnel.report.figures import mean_in_frame
-from dfunnel.rows import spread
+from dfunnel.rows import pick, spread
 from dfunnel.runtime.chunks import Chunk, Work
 from dfunnel.runtime.engine import Engine
 from dfunnel.store.scratch import ChunkCache
@@ -170,7 +170,7 @@ class _Congealing:
     def _fit_sample(self) -> tuple[list[Picture], Array]:
         """The sample without its strangers."""
         kept = np.flatnonzero(self.counted[self.sampled])
-        return [self.sample[i] for i in kept], self.poses[self.sampled[kept]]
+        return pick(self.sample, kept), self.poses[self.sampled[kept]]
 
     def _show(self, poses: Array) -> None:
         self.engine.progress.mean = mean_in_frame(self.sample, poses, self.frame)

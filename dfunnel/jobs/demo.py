@@ -43,7 +43,8 @@ def run_demo(request: Request, count: int, seed: int, write_images: bool) -> tup
     summary += fit_folder(step("fit"), folder / "model", {}, Extras())
     aligned, fitted = (evaluate_folder(folder / name, folder / TRUTH) for name in ("run", "fit"))
     summary.append(
-        f"Against the truth: congealing left {aligned['excess']:.1f} % of the eye gap, and landmarks are off by {fitted['error']:.1f} % of a face."
+        f"Against the truth: congealing left {aligned['excess']:.1f} % of the eye gap, "
+        f"and landmarks are off by {fitted['error']:.1f} % of a face."
     )
     return summary, [folder / "run" / REPORT, folder / "fit" / REPORT]
 

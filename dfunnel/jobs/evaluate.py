@@ -65,6 +65,6 @@ def _matched(shapes: list[Shape], matcher: Rows, readable: Array, sizes: Array) 
     pairs = [(row, shape) for shape in present if readable[row := matcher.choose(shape, matcher.of_file(shape))]]
     require(
         pairs,
-        f"nothing can be scored: no shape with two points or more names an image of this result (the first is {shapes[0].file})",
+        f"no shape with two points or more names an image of this result (the first is {shapes[0].file})",
     )
     return [row for row, _ in pairs], np.array([shape.in_pixels(tuple(sizes[row])).points for row, shape in pairs])

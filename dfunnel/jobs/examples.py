@@ -108,6 +108,7 @@ def read_segments(location: Location, names: tuple[str, ...]) -> Array:
     for line, ends in rows:
         if len(ends) != 2 or ends[0] == ends[1] or not all(end.lower() in numbers for end in ends):
             raise Refusal(
-                f"{location}, line {line}: a segment is two landmarks, by name or from 0 to {len(names) - 1}, not {' '.join(ends)!r}"
+                f"{location}, line {line}: a segment is two landmarks, "
+                f"by name or from 0 to {len(names) - 1}, not {' '.join(ends)!r}"
             )
     return np.array([[numbers[end.lower()] for end in ends] for _, ends in rows], int).reshape(-1, 2)

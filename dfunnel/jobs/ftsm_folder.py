@@ -63,7 +63,8 @@ def train_folder(request: Request, landmarks: Location, segments: Location | Non
         save_model(job.run.folder / FTSM.file, FTSM, model)
         unreadable = np.flatnonzero(~reading.readable)
         lost = [
-            f"Left out {count(len(unreadable), 'example')} that cannot be read, such as {examples.images.keys[row]}: {reading.faults[row]}."
+            f"Left out {count(len(unreadable), 'example')} that cannot be read, "
+            f"such as {examples.images.keys[row]}: {reading.faults[row]}."
             for row in unreadable[:1]
         ]
         return [f"Learned {count(len(model.names), 'landmark')} from {count(model.examples, 'example')}.", *lost]

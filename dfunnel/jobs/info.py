@@ -30,11 +30,12 @@ def _model(location: Location) -> list[str]:
         saved = load_model(location, kind, FunnelModel)[0]
         fields = sum(len(stage.fields) for view in saved.funnel.views for stage in view.stages)
         holds = f"{count(len(saved.funnel.views), 'view')} and {count(fields, 'field')}"
-        title = f"A funnel of {holds}, learned from {count(saved.images, 'image')}; it aligns to {' × '.join(map(str, saved.canvas.size))} pixels."
+        size = " × ".join(map(str, saved.canvas.size))
+        title = f"A funnel of {holds}, learned from {count(saved.images, 'image')}; it aligns to {size} pixels."
         return [title, *_listed({"format version": VERSION} | asdict(saved.settings) | asdict(saved.framing))]
     model = load_model(location, kind, LandmarkModel)[0]
     holds = f"{len(model.pose.spreads)} pose and {len(model.texture.spreads)} texture components"
-    title = f"A model of {count(len(model.names), 'landmark')} with {holds}, learned from {count(model.examples, 'example')}."
+    title = f"A model of {len(model.names)} landmarks with {holds}, learned from {model.examples:,} examples."
     return [title, *_listed({"format version": VERSION, "landmarks": ", ".join(model.names)} | asdict(model.settings))]
 
 

@@ -31,7 +31,7 @@ class Reading:
         readable: Array = self.faults == ""
         return readable
 
-    def verdicts(self, quality: Array, doubts: Array) -> tuple[Array, ...]:
+    def verdicts(self, quality: Array, doubts: Array) -> tuple[Array, Array, Array, Array, Array]:
         """The columns of `Verdicts`, given the quality of each readable image and why it is poor."""
         all_doubts = np.full(len(self.faults), "", object)
         all_doubts[self.readable] = doubts

@@ -34,8 +34,7 @@ def mean_in_frame(pictures: Sequence[Picture], poses: Array, frame: Frame) -> Ar
     pictures, (to_tile, size) = pictures[:FOLLOWED], fitting(frame.size, TILE, enlarge=True)
     maps = placings(pictures, frame) @ poses[:FOLLOWED] @ np.linalg.inv(to_tile @ frame.to_pixels)
     views = [picture.resample(matrix, size) for picture, matrix in zip(pictures, maps, strict=True)]
-    mean: Array = (np.sum(views, axis=0, dtype=np.int32) // len(views)).astype(np.uint8)
-    return mean
+    return np.asarray(np.sum(views, axis=0, dtype=np.int32) // len(views), np.uint8)
 
 
 def aligned(picture: Picture, to_original: Array, size: Size) -> Array:
@@ -72,11 +71,11 @@ def marked(view: Array, points: Array) -> Array:
 
 
 def _fine(points: Array) -> Array:
-    return np.rint(points.clip(-1e5, 1e5) * 2**_FINE).astype(np.int32)
+    return np.asarray(np.rint(points.clip(-1e5, 1e5) * 2**_FINE).astype(np.int32))
 
 
 def stretched(values: Array) -> Array:
-    return np.rint((values - values.min()) * (255 / max(float(np.ptp(values)), 1e-9))).astype(np.uint8)
+    return np.asarray(np.rint((values - values.min()) * (255 / max(float(np.ptp(values)), 1e-9))).astype(np.uint8))
 
 
 def heat(values: Array) -> Array:

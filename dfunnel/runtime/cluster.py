@@ -44,7 +44,8 @@ class Resources:
 def open_client() -> Client | None:
     """The client that the caller has open, if any."""
     with suppress(ValueError):
-        return Client.current()
+        client: Client = Client.current()
+        return client
     return None
 
 
@@ -83,7 +84,7 @@ def connect(resources: Resources) -> Iterator[tuple[Client, bool]]:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
         # Threads that talk within the process open no port that would run another user's code. Left to itself,
         # Dask would probe an outside address to learn this machine's.
-        inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"  # type: ignore[assignment]
+        inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
         cluster = LocalCluster(
             n_workers=1,
             threads_per_worker=resources.workers or CPU_COUNT,

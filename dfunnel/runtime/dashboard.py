@@ -76,7 +76,7 @@ def dashboard(client: Client, own: bool, progress: Progress) -> Iterator[None]:
     except Exception as error:
         raise Refusal(f"the scheduler cannot run dfunnel ({type(error).__name__}: {error}); install it there") from None
     client.run_on_scheduler(_publish, secret, live_page(progress))
-    host = "127.0.0.1" if own else urlsplit(client.scheduler.address).hostname  # type: ignore[union-attr]
+    host = "127.0.0.1" if own else urlsplit(str(client.scheduler.address)).hostname  # type: ignore[union-attr]
     progress.say(f"Dashboard: http://{host}:{port}/dfunnel/{secret}")
     threading.Thread(target=refresh, daemon=True).start()
     try:

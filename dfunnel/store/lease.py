@@ -82,7 +82,7 @@ class Lease:
                     self.location.write(self._content())
 
     def _is_mine(self) -> bool:
-        return self._read().get("token") == self._holder["token"]
+        return bool(self._read().get("token") == self._holder["token"])
 
     def _content(self) -> bytes:
         return json.dumps(self._holder | {"renewed": time.time()}).encode()

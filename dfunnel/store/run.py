@@ -72,7 +72,7 @@ class Run:
         (self.folder / MANIFEST).write(os.fsencode("\0".join([*mine, *(name for name in names if name not in known)])))
 
     def staging(self, name: str) -> Location:
-        """Where a folder is filled before `publish` shows it. An object store cannot rename, so there it is its place."""
+        """Where a folder is filled before `publish` shows it; in an object store, which cannot rename, its place."""
         return self.folder / SCRATCH / name if self.folder.is_local else self.folder / name
 
     def publish(self, name: str) -> None:
@@ -97,7 +97,7 @@ def open_run(
     others = [name for name in folder.children() if not is_litter(name) and name != LEASE and not _is_partial(name)]
     require(
         RECORD in others or not others,
-        f"{folder} holds files that dfunnel did not write, such as {others[:1] and others[0]}; choose an empty or new folder",
+        f"{folder} holds files that dfunnel did not write, such as {min(others, default='')}; choose a new folder",
     )
     try:
         with Lease(folder / LEASE) as lease:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 
 from dfunnel.errors import Refusal, require
@@ -24,7 +25,11 @@ _READERS = {
     ".xml": dlib.read,
     **_SIDECARS,
 }
-_WRITERS = {".csv": table.write, ".tps": tps.write, ".json": coco.write}
+_WRITERS: dict[str, Callable[[Landmarks], bytes | memoryview]] = {
+    ".csv": table.write,
+    ".tps": tps.write,
+    ".json": coco.write,
+}
 
 
 def read_landmarks(location: Location) -> Landmarks:

@@ -59,12 +59,19 @@ def write(landmarks: Landmarks) -> bytes:
         box = np.r_[marked.min(axis=0), np.ptp(marked, axis=0)] if shape.box is None else shape.box
         visible = (known * shape.extras.get("visibility", 2)).astype(int).tolist()
         points = np.nan_to_num(shape.points).round(4).tolist()
-        annotations.append({
-            "id": len(annotations) + 1, "image_id": images.setdefault(shape.file, new)["id"], "category_id": category["id"],
-            "keypoints": [value for point, v in zip(points, visible, strict=True) for value in (*point, v)],
-            "num_keypoints": int(known.sum()), "bbox": box.round(4).tolist(), "area": round(float(box[2] * box[3]), 2),
-            "iscrowd": 0, **({} if shape.part == WHOLE else {"part": shape.part}),
-        })  # fmt: skip
+        annotations.append(
+            {
+                "id": len(annotations) + 1,
+                "image_id": images.setdefault(shape.file, new)["id"],
+                "category_id": category["id"],
+                "keypoints": [value for point, v in zip(points, visible, strict=True) for value in (*point, v)],
+                "num_keypoints": int(known.sum()),
+                "bbox": box.round(4).tolist(),
+                "area": round(float(box[2] * box[3]), 2),
+                "iscrowd": 0,
+                **({} if shape.part == WHOLE else {"part": shape.part}),
+            }
+        )
     return json.dumps(
         {"images": [*images.values()], "annotations": annotations, "categories": [*categories.values()]}
     ).encode()

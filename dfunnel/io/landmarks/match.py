@@ -40,4 +40,4 @@ class Rows:
             else shape.box[:2] + shape.box[2:] / 2
         )
         boxes = self.boxes[rows]
-        return rows[np.linalg.norm((boxes[:, :2] + boxes[:, 2:] / 2 - centre) / boxes[:, 2:], axis=1).argmin()]
+        return rows[int(np.linalg.norm((boxes[:, :2] + boxes[:, 2:] / 2 - centre) / boxes[:, 2:], axis=1).argmin())]

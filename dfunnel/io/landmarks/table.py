@@ -44,7 +44,7 @@ def read(location: Location) -> Landmarks:
 def _pairs(table: Table) -> dict[str, tuple[int, int]]:
     """The x and y columns of each landmark: in the table's order or, if they are only numbered, in theirs."""
     axes: dict[str, dict[str, int]] = {}
-    names, where = {}, table.at(table.header_line)
+    names, where = dict[str, str](), table.at(table.header_line)
     for column, title in enumerate(table.columns):
         if match := _COORDINATE.fullmatch(title):
             key = match["name"] or f"p{match['number']}"
