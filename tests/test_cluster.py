@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client
-from helpers import COMMAND, dfunnel, matrices, refusal, start_cluster, table
+from helpers import COMMAND, dfunnel, matrices, refusal, start_cluster, table, wait_for
 
 from dfunnel import Congealer
 from dfunnel.io.location import Location
@@ -27,14 +27,6 @@ import os, sys
 sys.addaudithook(lambda event, given: event == "open" and "deadly" in os.path.basename(str(given[0]))
                  and str(given[0]).endswith(".png") and os._exit(9))
 """
-
-
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
 
 
 @pytest.fixture(scope="module")

@@ -58,7 +58,11 @@ class Codebook:
             _assign(views, self._logits, posteriors)
             return posteriors
         posteriors[:] = 0
-        for view, out in zip(views, posteriors[:, 0], strict=True):
+        for picture, view, out in zip(pictures, views, posteriors[:, 0], strict=True):
+            black, white = cv2.minMaxLoc(picture.pixels)[:2]  # so that faint strokes count as much as bold ones
+            view = cv2.convertScaleAbs(
+                view, alpha=255 / max(white - black, 1), beta=-255 * black / max(white - black, 1)
+            )
             smooth = cv2.blur(view, (4, 4))[_MARGIN + 1 : -_MARGIN : STRIDE, _MARGIN + 1 : -_MARGIN : STRIDE]
             out[..., 0], out[..., 1] = 255 - smooth, smooth
         return posteriors

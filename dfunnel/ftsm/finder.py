@@ -73,7 +73,7 @@ class Finder:
         x, y, width, height = picture.box
         tight = _framing(self.prototype, picture, complex(x + width / 2, y + height / 2), 0.8 * np.sqrt(width * height))
         usual = self._as_usual(picture)
-        return np.vstack([self._shapes([usual], np.eye(3)), self._best([usual, tight], None)[:3]])
+        return np.vstack([self._shapes([usual], np.eye(3)), self._best([usual, tight], None)[:2]])
 
     def anywhere(self, picture: Picture) -> Array:
         """Starts from a scan of the whole image or box."""

@@ -62,16 +62,15 @@ def fit(model: Model, pictures: Sequence[Picture]) -> tuple[State, Array, Array]
         return join([fit(model, pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH)])
     result = _fit_from(model, pictures, model.finder.funnel(pictures))
     searches: tuple[tuple[float, Callable[[int], Array]], ...] = (
-        (
-            DOUBTFUL,
-            lambda row: _promising(model, pictures[row], _in_each_pose(model, model.finder.nearby(pictures[row]))),
-        ),
-        (POOR, lambda row: _promising(model, pictures[row], model.finder.anywhere(pictures[row]))),
+        (DOUBTFUL, lambda row: _in_each_pose(model, model.finder.nearby(pictures[row]))),
+        (POOR, lambda row: model.finder.anywhere(pictures[row])),
         (UNSURE, lambda row: _in_each_pose(model, result[0].shapes[row, None])),
     )
     for bar, search in searches:
         if starts := {
-            row: search(row) for row in np.flatnonzero(result[1] < bar).tolist() if not pictures[row].is_blank
+            row: _promising(model, pictures[row], search(row))
+            for row in np.flatnonzero(result[1] < bar).tolist()
+            if not pictures[row].is_blank
         }:
             owners = np.repeat(list(starts), [len(some) for some in starts.values()])
             tried = join([result, _fit_from(model, pick(pictures, owners), join(list(starts.values())))])
@@ -94,10 +93,11 @@ def _promising(model: Model, picture: Picture, starts: Array) -> Array:
 
 
 def _in_each_pose(model: Model, shapes: Array) -> Array:
-    """The shapes; and where each lies, the prototype turned either way along the first pose component."""
-    gamma, factors, shifts = model.pose.split(shapes)
-    gamma[:] = np.eye(1, gamma.shape[1]) * TURNED * model.pose.spreads
-    return np.vstack([shapes, model.pose.shapes(gamma, factors, shifts), model.pose.shapes(-gamma, factors, shifts)])
+    """The shapes; and where each lies, the prototype moved either way along each of the first two pose components."""
+    _, factors, shifts = model.pose.split(shapes)
+    gamma = np.eye(2, len(model.pose.spreads)) * TURNED * model.pose.spreads
+    turned = model.pose.shapes(np.r_[gamma, -gamma])[:, None] * factors + shifts
+    return np.vstack([shapes, *turned])
 
 
 def _choose(owners: Array, s: Array, quality: Array) -> Array:

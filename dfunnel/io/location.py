@@ -5,13 +5,14 @@ import glob
 import io
 import os
 import posixpath
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import fsspec
 
@@ -70,6 +71,10 @@ class Location:
 
     def is_folder(self) -> bool:
         return bool(self.fs.isdir(self.path))
+
+    def is_vacant(self) -> bool:
+        """Whether no file is here or below. Some object stores go on listing a folder that was emptied."""
+        return all((self / name).is_vacant() for name in self.children()) if self.is_folder() else not self.exists()
 
     def children(self) -> list[str]:
         if not self.is_folder():
@@ -151,15 +156,15 @@ class Location:
 def _file_system(url: str) -> tuple[Any, str]:
     if "://" not in url:
         return fsspec.filesystem("file"), url
-    parts, options = urlsplit(url), dict[str, Any]()
-    if parts.scheme == "s3":
+    is_s3, options = url.startswith("s3://"), dict[str, Any]()
+    if is_s3:
         options["use_listings_cache"] = False  # other machines write here too
-        if parts.password:
-            options |= {"key": unquote(parts.username or ""), "secret": unquote(parts.password)}
-            url = f"s3://{url.partition('@')[2]}"
+        if match := re.fullmatch(r"s3://([^/:]+):([^@]+)@(.*)", url):
+            options |= {"key": unquote(match[1]), "secret": unquote(match[2])}
+            url = f"s3://{match[3]}"
     try:
         fs, path = fsspec.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
-        remedy = "install dfunnel with its s3 extra" if parts.scheme == "s3" else str(error)
+        remedy = "install dfunnel with its s3 extra" if is_s3 else str(error)
         raise Refusal(f"{redact(url)} cannot be opened: {remedy}") from None
     return fs, path

@@ -16,7 +16,7 @@ from dfunnel.io.boxes import with_boxes
 from dfunnel.io.collection import Collection
 from dfunnel.io.listing import Listing, digest_of, find_images
 from dfunnel.io.location import Location
-from dfunnel.runtime.cluster import Resources
+from dfunnel.runtime.cluster import Resources, connect
 from dfunnel.runtime.engine import Engine, start_engine
 from dfunnel.store.run import Run, open_run
 from dfunnel.text import count, in_bytes, redact
@@ -66,7 +66,10 @@ def run_job(
     images, output = listing.collection, request.output
     identity = identity | {"images": len(images), "files_digest": listing.digest, "boxes_digest": listing.boxes_digest}
     sources = [*[Location.of(request.images)] * bool(request.images), *inputs, *filter(None, [request.boxes])]
-    with open_run(output, identity, request.resources.scratch, request.overwrite, sources) as run:
+    with (
+        connect(request.resources) as connection,  # first, so that a wrong address costs nothing
+        open_run(output, identity, request.resources.scratch, request.overwrite, sources) as run,
+    ):
         if run.record.finished:
             return [f"{output} already holds this job, finished.", *run.record.summary]
         require_room(
@@ -76,7 +79,9 @@ def run_job(
             "choose another place with --scratch, or learn from fewer images with --sample",
         )
         paths = [("the output folder", output / ".lease"), *_visible(images, Location.of(request.images))]
-        with start_engine(request.resources, run.scratch, [*paths, _probe(run.scratch)], run.lease.check) as engine:
+        with start_engine(
+            connection, request.resources.quiet, run.scratch, [*paths, _probe(run.scratch)], run.lease.check
+        ) as engine:
             space = f", up to {in_bytes(scratch)} of scratch space in {run.scratch.parent}" if scratch else ""
             engine.progress.say(f"{count(len(images), 'image')}, {count(engine.threads, 'worker thread')}{space}")
             if run.resumed:
@@ -97,7 +102,8 @@ def temporary_engine(resources: Resources, images: Collection, stores: bool = Tr
     try:
         if scratch.is_local:
             os.makedirs(scratch.path, 0o777 if resources.scratch else 0o700)
-        with start_engine(resources, scratch, _visible(images, None) + [_probe(scratch)] * stores) as engine:
+        paths = _visible(images, None) + [_probe(scratch)] * stores
+        with connect(resources) as connection, start_engine(connection, True, scratch, paths) as engine:
             yield engine
     finally:
         scratch.remove()

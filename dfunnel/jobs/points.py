@@ -22,7 +22,7 @@ def carry_points(run: Location, source: Location, target: Location, inverse: boo
     record, canvas = finished_run(run)
     require(target.path != source.path, f"{target} is the input; name another file")
     require(
-        overwrite or not target.exists() or (target.is_folder() and not target.children()),
+        overwrite or target.is_vacant(),
         f"{target} exists; use --overwrite to replace it",
     )
     (images, alignment), landmarks = read_transforms(run), read_landmarks(source)

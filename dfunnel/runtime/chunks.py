@@ -55,7 +55,9 @@ class Work:
             span = slice(start, min(start + self.size, len(self.images)))
             members = np.arange(span.stop - start) if self.members is None else np.flatnonzero(self.members[span])
             if len(members):
-                yield Chunk(index, self.images[span].portable(), members, take(self.rows, slice(done, done + len(members))))
+                yield Chunk(
+                    index, self.images[span].portable(), members, take(self.rows, slice(done, done + len(members)))
+                )
                 done += len(members)
 
 

@@ -22,7 +22,6 @@ from dfunnel.io.collection import Collection
 from dfunnel.io.location import Location
 from dfunnel.rows import join
 from dfunnel.runtime.chunks import Chunk, Parcel, Pass, Task, Work, chunk_size
-from dfunnel.runtime.cluster import Resources, connect
 from dfunnel.runtime.dashboard import dashboard
 from dfunnel.runtime.deadly import find_deadly, in_subprocess, on_cluster
 from dfunnel.runtime.preflight import Needs, code_version
@@ -199,7 +198,8 @@ class Engine:
 
 @contextmanager
 def start_engine(
-    resources: Resources,
+    connection: tuple[Client, bool],
+    quiet: bool,
     scratch: Location,
     paths: Sequence[tuple[str, Location]] = (),
     check: Callable[[], None] | None = None,
@@ -207,13 +207,13 @@ def start_engine(
     """`paths` are what the workers must see. `check` raises when the job should stop; a job without one has no run
     to resume, and keeps no checkpoints."""
     with ExitStack() as stack:
-        client, own = stack.enter_context(connect(resources))
+        client, own = connection
         needs = None if own else Needs(code_version(), tuple(paths))
         try:
             if needs:
                 needs.check_cluster(client)
-            progress = stack.enter_context(Progress(resources.quiet))
-            if not resources.quiet or not own:
+            progress = stack.enter_context(Progress(quiet))
+            if not quiet or not own:
                 stack.enter_context(dashboard(client, own, progress))
             yield Engine(client, needs, scratch, progress, check)
         except KilledWorker:

@@ -37,7 +37,7 @@ KINDS = {kind.name: kind for kind in (FUNNEL, FTSM)}
 def save_model(location: Location, kind: Kind, model: object) -> None:
     """Replaces an earlier model there, and nothing else. The description is written last: it marks the model whole."""
     require(
-        not location.exists() or _replaceable(location),
+        location.is_vacant() or _replaceable(location),
         f"{location} exists and is not a dfunnel model; choose another path",
     )
     arrays: dict[str, Array] = {}
@@ -63,7 +63,7 @@ def save_model(location: Location, kind: Kind, model: object) -> None:
 
 def _replaceable(location: Location) -> bool:
     try:
-        return location.is_folder() and (not location.children() or "dfunnel" in _attributes(location))
+        return "dfunnel" in _attributes(location)
     except Refusal:
         return False
 

@@ -66,7 +66,7 @@ class Run:
         for name in names:
             if name.partition("/")[0] in present and name not in known:
                 require(
-                    not (self.folder / name).exists(),
+                    (self.folder / name).is_vacant(),
                     f"{self.folder / name} is in the way, and is not dfunnel's; move it",
                 )
         (self.folder / MANIFEST).write(os.fsencode("\0".join([*mine, *(name for name in names if name not in known)])))

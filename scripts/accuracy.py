@@ -1,0 +1,141 @@
+"""Accuracy on the real sets, by the scorer that comes with them. Usage: accuracy.py [SECTION ...]"""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+from measuring import DATA, FACES, choose, dfunnel, row
+
+from dfunnel import Congealer
+from dfunnel.congeal.field import entropy, mean_field
+from dfunnel.geometry import MIRROR, scale_of, similarity
+
+
+def score(measure: str, name: str, table: Path, only: list[Path] | None = None) -> dict[str, float]:
+    options = ["--only", listed(table.parent / "only.txt", [Path(path.name) for path in only])] if only else []
+    return json.loads(
+        subprocess.check_output([sys.executable, DATA.parent / "tools/score.py", measure, DATA / name, table, *options])
+    )
+
+
+def listed(file: Path, paths: list[Path]) -> Path:
+    file.write_text("".join(f"{path}\n" for path in paths))
+    return file
+
+
+def images(name: str) -> list[Path]:
+    return sorted((DATA / name / "images").iterdir())
+
+
+def rows(table: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(table.read_text().splitlines()))
+
+
+def gathered(folder: Path, paths: list[Path]) -> Path:
+    folder.mkdir()
+    for path in paths:
+        (folder / path.name).symlink_to(path)
+    return folder
+
+
+def congealing(folder: Path) -> None:
+    """Each set, congealed."""
+    for case in ("faces", "faces-loose", "cars", "wings", "wings-turned --rotation 180", "pairs", "views --views 3"):
+        name, *options = case.split()
+        dfunnel("congeal", DATA / name / "images", "--no-images", *options, out=folder / name)
+        row(case, score(name if name in ("pairs", "views") else "spread", name, folder / name / "transforms.csv"))
+    faces = images("faces")
+    dfunnel("congeal", gathered(folder / "first", faces[:300]), "--no-images", out=folder / "300")
+    dfunnel("funnel", folder / "300", FACES, "--no-images", out=folder / "700")
+    for name in ("700", "faces"):
+        row(
+            f"the last 700 faces, in the run `{name}`",
+            score("spread", "faces", folder / name / "transforms.csv", faces[300:]),
+        )
+    strangers = images("cars")[:15] + images("wings")[:15]
+    dfunnel("congeal", gathered(folder / "mix", faces[:300] + strangers), "--no-images", out=folder / "mixed")
+    poor = {each["file"] for each in rows(folder / "mixed/transforms.csv") if each["status"] == "poor"}
+    row("poor strangers, poor faces", *(sum(path.name in poor for path in paths) for paths in (strangers, faces[:300])))
+    row(
+        "300 faces alone, and mixed",
+        *(
+            score("spread", "faces", folder / name / "transforms.csv", faces[:300])["excess"]
+            for name in ("300", "mixed")
+        ),
+    )
+
+
+def variants(folder: Path) -> None:
+    """Mirrored wings, digits, and sets of ten."""
+
+    def spread(name: str, paths: list[Path], matrices: np.ndarray) -> dict[str, float]:
+        lines = [",".join([path.name, *map(str, matrix.ravel())]) for path, matrix in zip(paths, matrices, strict=True)]
+        (folder / "table.csv").write_text("\n".join(["file,m00,m01,m02,m10,m11,m12", *lines]))
+        return score("spread", name, folder / "table.csv", paths)
+
+    wings = [cv2.imread(path, 0)[:, :: -1 if index % 2 else 1] for index, path in enumerate(images("wings"))]
+    matrices = Congealer(mirror=True).fit(wings).alignment_.matrices
+    matrices[1::2] = matrices[1::2] @ similarity(wings[0].shape[1] - 1) @ MIRROR
+    row("wings, every second one flipped", spread("wings", images("wings"), matrices))
+
+    digits = np.array([cv2.imread(path, 0) for path in images("digits")])
+    congealer = Congealer(features="intensity", family="affine")
+    for name, stack in (("before", digits), ("after", congealer.fit_transform(digits))):
+        field = mean_field(np.stack([255 - stack, stack], axis=-1).sum(axis=0)[None], len(stack))
+        row(f"digits {name}: bits a pixel, ink", float(entropy(field).mean()), float(stack.mean()))
+    row("digits: mean scale", float(np.exp(np.log(scale_of(congealer.alignment_.matrices)).mean())))
+
+    for name in ("faces", "cars", "wings"):
+        tens = [images(name)[start : start + 10] for start in range(0, 50, 10)]
+        row(
+            f"five sets of ten {name}: excess",
+            float(np.mean([spread(name, ten, Congealer().fit(ten).alignment_.matrices)["excess"] for ten in tens])),
+        )
+
+
+def landmarks(folder: Path) -> None:
+    """FTSM, trained on each set's own examples."""
+    for name in ("poses", "wild"):
+        dfunnel(
+            "ftsm",
+            "train",
+            DATA / name / "train/images",
+            "--landmarks",
+            DATA / name / "train/landmarks.csv",
+            out=folder / f"{name}-model",
+        )
+    (folder / "forty.csv").write_text("\n".join((DATA / "wings/landmarks.csv").read_text().splitlines()[:41]))
+    dfunnel("ftsm", "train", DATA / "wings/images", "--landmarks", folder / "forty.csv", out=folder / "wings-model")
+    for case in ("poses/test", "poses/test --matcher edges", "wild/test", "wild/loose", "wings"):
+        name, *options = case.split()
+        dfunnel(
+            "ftsm",
+            "fit",
+            folder / f"{name.partition('/')[0]}-model",
+            DATA / name / "images",
+            *options,
+            out=folder / "fit",
+        )
+        row(
+            case, score("landmarks", name, folder / "fit/landmarks.csv", images(name)[40:] if name == "wings" else None)
+        )
+    for model, name in (
+        ("wild", "cars"),
+        ("wild", "wild/test"),
+        ("wild", "faces"),
+        ("poses", "cars"),
+        ("poses", "poses/test"),
+    ):
+        dfunnel("ftsm", "fit", folder / f"{model}-model", DATA / name / "images", out=folder / "fit")
+        row(
+            f"{name} under the {model} model: % poor",
+            100 * float(np.mean([each["status"] == "poor" for each in rows(folder / "fit/landmarks.csv")])),
+        )
+
+
+if __name__ == "__main__":
+    choose({"congealing": congealing, "variants": variants, "landmarks": landmarks})

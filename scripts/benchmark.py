@@ -1,0 +1,247 @@
+"""Time every command and Python entry point, beside its floor and its peers. Usage: benchmark.py [SECTION ...]
+
+Run it with nothing else running. For `places` to time S3, set DFUNNEL_BUCKET to an s3:// folder that may be written to.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import cv2
+import fsspec
+import numpy as np
+import zarr
+from measuring import DATA, DFUNNEL, FACES, Cost, choose, cpu_each, decode, dfunnel, linked, process_cluster, row, timed
+
+import dfunnel as library
+from dfunnel import cartoons
+from dfunnel.io.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
+from dfunnel.io.location import Location
+
+WILD = DATA / "wild"
+TURN = cv2.getRotationMatrix2D((60, 60), 5, 1.02)
+
+
+@cache
+def funnel(folder: Path, images: Path = FACES) -> Path:
+    dfunnel("congeal", images, "--no-images", out=(out := folder / f"funnel-{time.time_ns()}"))
+    return out
+
+
+@cache
+def wild_model(folder: Path) -> tuple[Path, Cost]:
+    return folder / "wild", dfunnel(
+        "ftsm", "train", WILD / "train/images", "--landmarks", WILD / "train/landmarks.csv", out=folder / "wild"
+    )
+
+
+def further(folder: Path, source: Path, counts: tuple[int, int], *command: object) -> float:
+    """CPU seconds for each further image; `...` in the command stands for the images."""
+    inputs = [linked(folder / f"{source.parent.name}-{source.name}-{count}", source, count) for count in counts]
+    costs = [
+        dfunnel(*(images if word is ... else word for word in command), out=folder / "out", repeats=2)
+        for images in inputs
+    ]
+    return (costs[1].cpu - costs[0].cpu) / (counts[1] - counts[0])
+
+
+def bare_loop(source: Path, target: Path, count: int = 500) -> float:
+    """The floor for writing: read, decode, warp, encode and write."""
+    target.mkdir(exist_ok=True)
+
+    def copy(path: Path) -> None:
+        image = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        cv2.imencode(path.suffix, cv2.warpAffine(image, TURN, image.shape[1::-1]))[1].tofile(
+            target / f"{time.time_ns()}{path.suffix}"
+        )
+
+    return cpu_each(copy, sorted(source.iterdir())[:count])
+
+
+def drawn(folder: Path, size: int, suffix: str, count: int = 200) -> Path:
+    """Cartoon faces, which nothing was tuned on."""
+    target = folder / f"drawn-{size}{suffix.replace('.', '-')}"
+    if not target.exists():
+        target.mkdir()
+        for index in range(count):
+            image = cartoons.draw(index, 7, min(size, 1000)).image
+            image = cv2.resize(image, (6000, 4000)) if size > 1000 else image
+            if size > 1000:  # a sensor's noise, which is most of a large photograph's bytes
+                image = cv2.add(image, np.random.default_rng(index).integers(0, 6, image.shape, np.uint8))
+            cv2.imwrite(target / f"{index:03}{suffix}", image.astype(np.uint16) * 257 if suffix == ".tif" else image)
+    return target
+
+
+def headline(folder: Path) -> None:
+    """CPU for each further image, in decodes; then whole commands."""
+    unit, counts = decode(), (1000, 7000)
+    row("one decode, ms", 1000 * unit)
+    row("congeal", further(folder, FACES, counts, "congeal", ..., "--no-images") / unit)
+    row("funnel", (plain := further(folder, FACES, counts, "funnel", funnel(folder), ..., "--no-images")) / unit)
+    for source in (WILD / "test/images", FACES):
+        row(
+            f"ftsm fit, {source.parent.name}",
+            further(folder, source, counts, "ftsm", "fit", wild_model(folder)[0], ...) / unit,
+        )
+    floor = bare_loop(FACES, folder / "bare")
+    row(
+        "writing aligned images, over the bare loop",
+        (further(folder, FACES, counts, "funnel", funnel(folder), ...) - plain) / floor,
+    )
+    costs = []
+    for count in counts:
+        dfunnel(
+            "funnel",
+            funnel(folder),
+            images := linked(folder / f"faces-images-{count}", FACES, count),
+            "--no-images",
+            out=folder / "twin",
+        )
+        costs.append(dfunnel("apply", folder / "twin", images, out=folder / "out", repeats=2).cpu)
+    row("apply, over the bare loop", (costs[1] - costs[0]) / (counts[1] - counts[0]) / floor)
+    whole = dfunnel("congeal", FACES, "--workers", 2, out=folder / "out", repeats=3)
+    row(
+        "congeal of 1,000 faces: seconds, decodes an image, GB",
+        whole.wall,
+        whole.wall / 1000 / unit,
+        whole.memory / 1e9,
+    )
+    imports = min(timed(sys.executable, "-c", "import distributed, zarr, numba, cv2").wall for _ in range(5))
+    twenty = dfunnel("funnel", funnel(folder), linked(folder / "twenty", FACES, 20), out=folder / "out", repeats=5).wall
+    row("funnel of 20: seconds, over the imports", twenty, twenty / imports)
+    row("--help, seconds", min(timed(*DFUNNEL, "--help").wall for _ in range(5)))
+
+
+def growth(folder: Path) -> None:
+    """Seconds for each command on 20, 2,000 and 20,000 cartoon faces, and the ratio of the last two."""
+    source, times, faces = drawn(folder, 160, ".jpg"), {}, [cartoons.draw(index, 7) for index in range(200)]
+    for count in (20, 2000, 20_000):
+        images, truth, run = (
+            linked(folder / f"growth-{count}", source, count),
+            folder / f"truth-{count}.csv",
+            folder / "run",
+        )
+        shapes = [Shape(f"{i // 1000:04}/{i % 1000:03}.jpg", faces[i % 200].landmarks) for i in range(count)]
+        write_landmarks(Location.of(truth), Landmarks(shapes, cartoons.NAMES))
+        costs = {
+            "congeal": dfunnel("congeal", images, out=run),
+            "funnel": dfunnel("funnel", run, images, out=folder / "out"),
+            "apply": dfunnel("apply", run, images, out=folder / "out"),
+            "points": dfunnel("points", run, truth, out=folder / f"points-{count}.csv"),
+            "evaluate": timed(*DFUNNEL, "evaluate", run, "--landmarks", truth),
+            "info": timed(*DFUNNEL, "info", run),
+            "ftsm train": dfunnel("ftsm", "train", images, "--landmarks", truth, out=folder / "model"),
+            "ftsm fit": dfunnel("ftsm", "fit", folder / "model", images, out=folder / "out"),
+        }
+        for name, cost in costs.items():
+            times.setdefault(name, []).append(cost)
+    for name, costs in times.items():
+        row(name, *(cost.wall for cost in costs), costs[2].wall / costs[1].wall, f"{costs[2].memory / 1e9:.2f} GB")
+
+
+def inputs(folder: Path) -> None:
+    """funnel --no-images, ms of CPU for each further image, beside the floor: a full decode, or a copy."""
+    for name, size, suffix, counts in (
+        ("32 px JPEG", 32, ".jpg", (500, 5000)),
+        ("16-bit TIFF, 400 px", 400, ".tif", (200, 1200)),
+        ("24 MP JPEG", 6000, ".jpg", (8, 48)),
+    ):
+        source = drawn(folder, size, suffix, min(counts[0], 200))
+        floor = cpu_each(
+            lambda path: cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED), sorted(source.iterdir()), 1
+        )
+        row(
+            name,
+            1000 * further(folder, source, counts, "funnel", funnel(folder, source), ..., "--no-images"),
+            1000 * floor,
+        )
+    whole = dfunnel("congeal", source, "--workers", 1, out=folder / "out")
+    row("24 MP JPEG, congealed and written by one worker: GB", whole.memory / 1e9)
+    stack, source, costs = (
+        np.array([cartoons.draw(index, 7).image for index in range(200)]),
+        drawn(folder, 160, ".jpg"),
+        [],
+    )
+    for copies in (5, 25):
+        array = zarr.create_array(
+            folder / f"{copies}.zarr", data=np.tile(stack, (copies, 1, 1, 1)), chunks=(64, 160, 160, 3)
+        )
+        costs.append(
+            dfunnel("funnel", funnel(folder, source), folder / f"{copies}.zarr", "--no-images", out=folder / "out").cpu
+        )
+    row("Zarr, 160 px", (costs[1] - costs[0]) / 4, 1000 * cpu_each(lambda block: array.blocks[block], range(20)) / 64)
+
+
+def python(folder: Path) -> None:
+    """ms of CPU for an image in memory: in bulk, one at a time, and their ratio."""
+    faces, wild = (
+        np.array([cv2.imread(path)[..., ::-1] for path in sorted(source.iterdir())])
+        for source in (FACES, WILD / "test/images")
+    )
+    congealer, fitter = library.load(funnel(folder)), library.load(wild_model(folder)[0])
+    for call, stack in (
+        (congealer.align, faces),
+        (congealer.transform, faces),
+        (fitter.predict, np.tile(wild, (5, 1, 1, 1))),
+    ):
+        bulk, single = cpu_each(call, [stack]) / len(stack), cpu_each(call, stack[:200, None])
+        row(call.__qualname__, 1000 * bulk, 1000 * single, single / bulk)
+    row("Congealer.fit", 1000 * cpu_each(library.Congealer().fit, [faces], 2) / len(faces))
+
+
+def peers(folder: Path) -> None:
+    """Other tools, in decodes for an image; and CPU seconds to train on the wild faces."""
+    import dlib
+    from pystackreg import StackReg
+
+    faces = np.array([cv2.imread(path, 0) for path in sorted(FACES.iterdir())[:30]], np.float32)
+    mean, stop = faces.mean(axis=0), (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 50, 1e-3)
+
+    def ecc(face: np.ndarray) -> None:
+        with contextlib.suppress(cv2.error):
+            cv2.findTransformECC(mean, face, np.eye(2, 3, dtype=np.float32), cv2.MOTION_AFFINE, stop)
+
+    row("OpenCV's ECC, one round to the mean", cpu_each(ecc, faces, 1) / decode())
+    row(
+        "pystackreg, likewise",
+        cpu_each(lambda face: StackReg(StackReg.SCALED_ROTATION).register(mean, face), faces, 1) / decode(),
+    )
+    shapes, box = read_landmarks(Location.of(WILD / "train/landmarks.csv")).shapes, dlib.rectangle(0, 0, 159, 159)
+    images = [cv2.imread(WILD / "train/images" / shape.file, 0) for shape in shapes]
+    marked = [
+        [dlib.full_object_detection(box, [dlib.point(*point) for point in shape.points.round().astype(int).tolist()])]
+        for shape in shapes
+    ]
+    began = time.process_time()
+    predictor = dlib.train_shape_predictor(images, marked, dlib.shape_predictor_training_options())
+    row("training: dlib, dfunnel", time.process_time() - began, wild_model(folder)[1].cpu)
+    row("dlib's fit, decoding aside", cpu_each(lambda image: predictor(image, box), images) / decode())
+
+
+def places(folder: Path) -> None:
+    """funnel with images written, ms of wall time for each of 4,000 faces, beside copying the same files."""
+    images, bucket = linked(folder / "places", FACES, 4000), os.environ.get("DFUNNEL_BUCKET")
+    row("local threads", dfunnel("funnel", funnel(folder), images, "--workers", 2, out=folder / "out").wall / 4)
+    with process_cluster(folder, 2) as (scheduler, _):
+        row(
+            "worker processes",
+            dfunnel("funnel", funnel(folder), images, "--scheduler", scheduler, out=folder / "out", repeats=2).wall / 4,
+        )
+    row("copying", 1000 * cpu_each(lambda path: shutil.copy(path, folder / "copy"), sorted(FACES.iterdir())))
+    if bucket:
+        fs, root = fsspec.url_to_fs(f"{bucket}/dfunnel-benchmark-{time.time_ns()}")
+        names = [f"{root}/in/{index}.jpg" for index in range(4000)]
+        fs.pipe(dict(zip(names, [path.read_bytes() for path in sorted(FACES.iterdir())] * 4, strict=True)))
+        row("S3", dfunnel("funnel", funnel(folder), f"s3://{root}/in", "--workers", 2, out=f"s3://{root}/out").wall / 4)
+        began = time.perf_counter()
+        fs.pipe({f"{name}.copy": data for name, data in fs.cat(names).items()})
+        row("copying on S3, many at once", (time.perf_counter() - began) / 4)
+        fs.rm(root, recursive=True)
+
+
+if __name__ == "__main__":
+    choose({section.__name__: section for section in (headline, growth, inputs, python, peers, places)})

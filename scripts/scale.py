@@ -1,0 +1,136 @@
+"""Large runs on worker processes. Usage: scale.py [SECTION ...]. The last needs 15 GB of disk."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from distributed import Client
+from measuring import FACES, choose, dfunnel, linked, process_cluster, row
+
+
+def cpu(processes: list[subprocess.Popen[bytes]]) -> float:
+    return sum(sum(psutil.Process(process.pid).cpu_times()[:2]) for process in processes)
+
+
+def peak_memory(processes: list[subprocess.Popen[bytes]]) -> float:
+    """GB, of the largest."""
+    statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in processes)
+    return max(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e9
+
+
+@contextmanager
+def largest_size(folder: Path) -> Iterator[list[int]]:
+    sizes, stop = [0], threading.Event()
+
+    def watch() -> None:
+        while not stop.wait(2):
+            with suppress(OSError):
+                sizes[0] = max(sizes[0], sum(path.stat().st_size for path in folder.rglob("*")))
+
+    threading.Thread(target=watch).start()
+    try:
+        yield sizes
+    finally:
+        stop.set()
+
+
+def outside_tasks() -> float:
+    """CPU seconds of a process's event loop, which is all of it that runs no task."""
+    return time.thread_time()
+
+
+def warm(folder: Path, scheduler: Path) -> None:
+    dfunnel("congeal", FACES, "--no-images", "--scheduler", scheduler, out=folder / "out")
+
+
+def speedup(folder: Path) -> None:
+    """Congealing 10,000 faces, images written, on one worker process and on two."""
+    images, walls = linked(folder / "10000", FACES, 10_000), []
+    for workers in (1, 2):
+        with process_cluster(folder, workers) as (scheduler, processes), Client(scheduler_file=scheduler) as client:
+            warm(folder, scheduler)
+
+            def counters() -> list[float]:
+                loops, tasks = (
+                    sum(client.run(outside_tasks).values()),
+                    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks),
+                )
+                return [cpu(processes), cpu(processes[:1]), loops, tasks]
+
+            before = counters()
+            walls.append(dfunnel("congeal", images, "--scheduler", scheduler, out=folder / "out").wall)
+            total, scheduling, loops, tasks = (after - start for after, start in zip(counters(), before, strict=True))
+            row(
+                workers,
+                f"{walls[-1]:.1f} s",
+                f"{100 * (1 - (scheduling + loops) / total):.0f} % of CPU in tasks",
+                f"{tasks} tasks",
+                f"{1000 * scheduling / tasks:.2f} ms of scheduler each",
+            )
+    row("speed-up", walls[0] / walls[1])
+
+
+def hundred_thousand(folder: Path) -> None:
+    """Congealing all of 10,000 and of 100,000, with no images written, on two worker processes."""
+    for count in (10_000, 100_000):
+        images = linked(folder / str(count), FACES, count)
+        with process_cluster(folder, 2) as (scheduler, processes), Client(scheduler_file=scheduler) as client:
+            warm(folder, scheduler)
+            before = cpu(processes), cpu(processes[:1]), psutil.net_io_counters(True)["lo"].bytes_sent
+            with largest_size(folder / "out/.scratch") as scratch:
+                cost = dfunnel("congeal", images, "--no-images", "--scheduler", scheduler, out=folder / "out")
+            row(
+                count,
+                f"{1000 * cost.wall / count:.2f} ms wall",
+                f"{1000 * (cost.cpu + cpu(processes) - before[0]) / count:.2f} ms CPU",
+                f"worker {peak_memory(processes[1:]):.2f} GB",
+                f"client {cost.memory / 1e9:.2f} GB",
+                f"scratch {scratch[0] / count / 1e3:.0f} kB an image",
+            )
+            names = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+            passes = 2 + sum(name[-1].isdigit() for name in names)
+            moved = (psutil.net_io_counters(True)["lo"].bytes_sent - before[2]) / passes
+            row(
+                f"each of {passes} passes",
+                f"{(cpu(processes[:1]) - before[1]) / passes:.3f} s of scheduler",
+                f"{moved / 1e6:.0f} MB over sockets",
+                f"client {cost.cpu:.1f} s in all",
+            )
+
+
+def million(folder: Path) -> None:
+    """1,000,000 faces, learning from 5,000, into one array of 64 × 64."""
+    images = linked(folder / "million", FACES, 1_000_000)
+    with process_cluster(folder, 2) as (scheduler, processes):
+        cost = dfunnel(
+            "congeal",
+            images,
+            "--sample",
+            5000,
+            "--format",
+            "zarr",
+            "--size",
+            "64x64",
+            "--scheduler",
+            scheduler,
+            out=folder / "out",
+        )
+        row(
+            f"{cost.wall:.0f} s",
+            f"client {cost.memory / 1e9:.2f} GB and {cost.cpu:.0f} s",
+            f"worker {peak_memory(processes[1:]):.2f} GB",
+            f"scheduler {cpu(processes[:1]):.1f} s",
+        )
+    row(
+        "rows",
+        (folder / "out/transforms.csv").read_bytes().count(b"\n") - 1,
+        f"report {(folder / 'out/report.html').stat().st_size / 1e6:.1f} MB",
+    )
+
+
+if __name__ == "__main__":
+    choose({section.__name__: section for section in (speedup, hundred_thousand, million)})
