@@ -26,9 +26,10 @@ class Window:
 
     @classmethod
     def first(cls, settings: Settings, frame: Frame) -> "Window":
-        if settings.window == "auto":
+        # Classic congealing has no clutter to leave out, and a blank background is half of its evidence.
+        if settings.window == "auto" and settings.features != "intensity":
             return cls(np.zeros(2), np.diag((FIRST_SIGMA * _proportions(frame)) ** 2))
-        box = (0, 0, *frame.size) if settings.window == "none" else settings.box
+        box = settings.box or (0, 0, *frame.size)
         low, high = move(np.linalg.inv(frame.to_pixels), corners(box)[::2]).clip(-frame.half, frame.half)
         size = f"{frame.size[0]} × {frame.size[1]}"
         require(
