@@ -28,13 +28,18 @@ class Cost:
     memory: float  # peak bytes
 
 
+# A child's peak memory starts at its parent's, so commands are started from a small process.
+_LAUNCHER = """
+import os, subprocess, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
+print(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, usage.ru_maxrss * 1024)
+sys.exit(bool(status))
+"""
+
+
 def timed(*command: object) -> Cost:
-    began = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    return Cost(usage.ru_utime + usage.ru_stime, time.perf_counter() - began, usage.ru_maxrss * 1024)
+    return Cost(*map(float, subprocess.check_output([sys.executable, "-c", _LAUNCHER, *map(str, command)]).split()))
 
 
 def dfunnel(*arguments: object, out: Path | str, repeats: int = 1) -> Cost:

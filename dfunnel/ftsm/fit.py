@@ -13,7 +13,7 @@ from dfunnel.rows import join, pick, put, take
 
 BATCH = 32  # images that share each read of the model
 SETTLED = 0.01  # the share by which S must fall for another step to be worth taking
-UNSURE, DOUBTFUL, POOR = 0.8, 0.65, 0.5  # qualities below which other poses, nearby places and all places are tried
+UNSURE, DOUBTFUL, POOR = 0.74, 0.63, 0.59  # qualities below which other poses, nearby places and all places are tried
 PLAUSIBLE = 0.06  # of quality
 TURNED = 1.5  # standard deviations
 

@@ -64,7 +64,7 @@ class Lessons:
 
 def resolutions(object_size: float) -> list[float]:
     """Of the stages' views, for objects of so many pixels: a view much finer than the image shows nothing new."""
-    finest = np.clip(1.4 * object_size, 40, FINEST)
+    finest = np.clip(1.1 * object_size, 40, FINEST)
     return np.geomspace(finest / COARSEST, finest, STAGES).tolist()  # type: ignore[no-any-return]
 
 

@@ -59,9 +59,12 @@ class Original:
             return decoder.layout(self.page or 0)
 
     def raster(self) -> Raster:
-        self.layout()
-        with explained():
-            return self.file.remembered(self.page or 0, lambda: self.file.decoder.raster(self.page or 0))
+        def decode() -> Raster:
+            self.layout()
+            with explained():
+                return self.file.decoder.raster(self.page or 0)
+
+        return self.file.remembered(self.page or 0, decode)
 
     def picture(self, budget: int = WORKING_PIXELS, colour: bool = False, context: float = CONTEXT) -> Picture:
         """A copy of at most `budget` pixels."""

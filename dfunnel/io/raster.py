@@ -13,7 +13,7 @@ MAX_SIDE = 32_000  # OpenCV warps with 16-bit coordinates
 MIN_SIDE = 8
 MAX_CHANNELS = 64
 BACKDROP = 128  # under transparent pixels: dark and light objects both stand out from it
-OUTLIERS = 0.05  # % of pixels at either end that may be hot or dead
+OUTLIERS = 0.001  # the share of pixels at either end that may be hot or dead
 
 
 @dataclass(frozen=True)
@@ -84,25 +84,30 @@ class Raster:
 
 
 def brightest(dtype: np.dtype[np.generic]) -> int:
-    return int(np.iinfo(dtype.name).max) if dtype.kind in "ui" else 1
+    return (1 << 8 * dtype.itemsize - (dtype.kind == "i")) - 1 if dtype.kind in "ui" else 1
 
 
 def _stretched(values: Array, opacity: Array | None) -> Array:
     """The range that is used becomes 0–255, so that 12 bits in 16 or floats in any unit keep their contrast."""
-    step = max(1, int(np.sqrt(values.shape[0] * values.shape[1] / 20_000)))
+    step = max(1, int(np.sqrt(values.shape[0] * values.shape[1] / 4000)))
     some = values[::step, ::step].astype(float)
     some = some[np.isfinite(some) & (True if opacity is None else opacity[::step, ::step] > 0)]
     if not some.size:
         return np.zeros(values.shape, np.uint8)
-    low, middle, high = np.percentile(some, [OUTLIERS, 50, 100 - OUTLIERS])
+    some.sort()
+    low, middle, high = some[[int(OUTLIERS * some.size), some.size // 2, -1 - int(OUTLIERS * some.size)]]
     if low == high:
         low, high = some.min(), some.max()
-    scaled = np.subtract(values, low, dtype=np.promote_types(values.dtype, np.float32))
-    gain = 255 / (high - low or 1)
-    scaled *= gain
-    np.copyto(scaled, (middle - low) * gain, where=np.isnan(scaled))
-    stretched: Array = np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
-    return stretched
+    if values.dtype != np.uint16:
+        values = np.nan_to_num(
+            np.subtract(values, low, dtype=np.promote_types(values.dtype, np.float32)),
+            nan=middle - low,
+            posinf=high - low,
+            neginf=0,
+        )
+        low, high = 0, high - low
+    gain, flat = 255 / (high - low or 1), values.reshape(len(values), -1)
+    return cv2.addWeighted(flat, gain, flat, 0, -low * gain, dtype=cv2.CV_8U).reshape(values.shape)
 
 
 def upright(pixels: Array, orientation: int) -> Array:

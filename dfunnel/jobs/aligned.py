@@ -10,7 +10,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from dfunnel.errors import Unreadable, require, require_choice
-from dfunnel.geometry import Array, Size
+from dfunnel.geometry import Array, Size, resizing
 from dfunnel.io.collection import Collection
 from dfunnel.io.encode import SUFFIXES, encode
 from dfunnel.io.location import Location
@@ -59,6 +59,7 @@ class Writer:
                 block = np.zeros((min(step, len(chunk.images) - row), *self.stack.shape[1:]), self.stack.dtype)
             if alignment.status[row] != UNREADABLE:
                 try:
+                    _match_size(alignment, row, original.raster().size)
                     raster, labels = self.resample(original, alignment.matrices[row])
                     if step:
                         block[row % step] = converted(raster, block.shape[3:], block.dtype, labels)
@@ -80,6 +81,16 @@ class Writer:
             for block in np.unique(names // self.stack.chunks[0])
         )
         return all((self.folder / key).exists() for key in keys)
+
+
+def _match_size(alignment: Alignment, row: int, size: Size) -> None:
+    """A companion may have another resolution than the image that was aligned, but not another shape."""
+    width, height = alignment.sizes[row].tolist()
+    if size != (width, height):
+        if abs(size[0] * height - size[1] * width) > width + height:
+            raise Unreadable(f"at {size[0]} × {size[1]} it is not the shape of its twin, {width} × {height}")
+        alignment.matrices[row] @= resizing(width / size[0], height / size[1])
+        alignment.sizes[row] = size
 
 
 def prepare_writer(job: Job, work: Work, resample: Resampler, format: str | None) -> tuple[Writer, Array]:

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from dfunnel.errors import Unreadable, require
-from dfunnel.geometry import Array, resizing
+from dfunnel.errors import require
+from dfunnel.geometry import Array
 from dfunnel.io import transforms
 from dfunnel.io.collection import WHOLE, Collection
 from dfunnel.io.listing import digest_of
@@ -17,7 +17,7 @@ from dfunnel.io.names import folded, stem
 from dfunnel.jobs.aligned import Resampler, Writer, prepare_writer, publish
 from dfunnel.jobs.folder import Job, Request, run_job
 from dfunnel.jobs.summary import verdict_lines
-from dfunnel.results import UNREADABLE, Alignment
+from dfunnel.results import Alignment
 from dfunnel.rows import take
 from dfunnel.runtime.chunks import Chunk
 from dfunnel.store.run import finished_run
@@ -28,7 +28,7 @@ def apply_folder(request: Request, source: Location, format: str | None, interpo
     record, size = finished_run(source)
     twins, alignment = transforms.read_transforms(source)
     listing = request.listing()
-    companions, rows = _pair(listing.collection, twins, alignment)
+    companions, rows, doubts = _pair(listing.collection, twins, alignment)
     require(
         (rows >= 0).any(),
         f"no file has the path of an image in {source}, extension aside: "
@@ -37,11 +37,14 @@ def apply_folder(request: Request, source: Location, format: str | None, interpo
     lonely = np.setdiff1d(np.flatnonzero(alignment.readable), rows)
     resample, wanted = Resampler(size, record.fill, interpolation), take(alignment, rows)
 
+    for row in np.flatnonzero((rows < 0) | ~wanted.readable).tolist():
+        wanted.condemn(row, doubts.get(companions.keys[row], "the run has no aligned image with this path"))
+
     def steps(job: Job) -> list[str]:
         work = job.engine.cut(companions)
         writer, names = prepare_writer(job, work, resample, format)
         result = job.engine.map(
-            "apply", partial(_apply, writer), replace(work, rows=(names, wanted, rows >= 0)), Alignment, writer.holds
+            "apply", partial(_apply, writer), replace(work, rows=(names, wanted)), Alignment, writer.holds
         )
         job.run.claim([transforms.NAME])
         publish(job, writer)
@@ -63,12 +66,14 @@ def apply_folder(request: Request, source: Location, format: str | None, interpo
     return run_job(request, replace(listing, collection=companions), identity, steps, inputs=[source])
 
 
-def _pair(companions: Collection, twins: Collection, alignment: Alignment) -> tuple[Collection, Array]:
-    """A row for each companion and each box or page of its twin, and the twin's row, or -1."""
+def _pair(
+    companions: Collection, twins: Collection, alignment: Alignment
+) -> tuple[Collection, Array, dict[object, str]]:
+    """A row for each companion and each box or page of its twin, and the twin's row, or -1; and any ambiguities."""
     by_stem = defaultdict(list)
     for row, name in enumerate(twins.names):
         by_stem[folded(stem(name))].append(row)
-    pairs, faults = list[tuple[int, int, int]](), {}
+    pairs, faults = list[tuple[int, int, int]](), dict[object, str]()
     for own, (key, page) in enumerate(zip(companions.keys.tolist(), companions.parts.tolist(), strict=True)):
         name = unicode_name(str(key))
         rows = by_stem.get(folded(stem(name)), [])
@@ -84,23 +89,8 @@ def _pair(companions: Collection, twins: Collection, alignment: Alignment) -> tu
     # One image that serves several parts is marked as boxes are, so that its part numbers are not taken for pages.
     shared = (companions.parts[owners] == WHOLE) & (parts != WHOLE)
     boxes = np.where(shared[:, None], alignment.boxes[rows_of_twins], np.nan) if shared.any() else None
-    for owner in np.setdiff1d(owners, owners[(rows_of_twins >= 0) & alignment.readable[rows_of_twins]]):
-        faults.setdefault(companions.keys[owner], "the run has no aligned image with this path")
-    return Collection(companions.origin, companions.keys[owners], parts, boxes, faults), rows_of_twins
+    return Collection(companions.origin, companions.keys[owners], parts, boxes), rows_of_twins, faults
 
 
 def _apply(writer: Writer, chunk: Chunk) -> Alignment:
-    """A companion may have another resolution than its twin, but not another shape."""
-    names, alignment, paired = copy.deepcopy(chunk.rows)
-    for row, original in enumerate(chunk.images.originals()):
-        try:
-            size, twin = np.array(original.layout().size), alignment.sizes[row]
-            if not (paired[row] and alignment.status[row] != UNREADABLE):
-                raise Unreadable("the run has no aligned image for this part")
-            if (size != twin).any():
-                if abs(size[0] * twin[1] - size[1] * twin[0]) > twin.sum():
-                    raise Unreadable(f"at {size[0]} × {size[1]} it is not the shape of its twin, {twin[0]} × {twin[1]}")
-                alignment.matrices[row], alignment.sizes[row] = alignment.matrices[row] @ resizing(*twin / size), size
-        except Unreadable as error:
-            alignment.condemn(row, str(error))
-    return writer.write(chunk, names, alignment)
+    return writer.write(chunk, *copy.deepcopy(chunk.rows))
