@@ -99,6 +99,17 @@ def test_zarr_in_and_out(run, drawn, tmp_path):
     assert xarray.open_zarr(tmp_path / "out")["aligned.zarr"].dims == ("image", "y", "x", "channel")
 
 
+def test_a_damaged_chunk_of_an_input_array_is_reported(run, drawn, tmp_path):
+    zarr.create_array(tmp_path / "in.zarr", data=np.array([face.image for face in drawn[:9]]), chunks=(3, 160, 160, 3))
+    (tmp_path / "in.zarr/c/1/0/0/0").write_bytes(b"broken")
+    (tmp_path / "in.zarr/c/2/0/0/0").unlink()
+    dfunnel("funnel", run, tmp_path / "in.zarr", "-o", tmp_path / "out", "--workers", 1)
+    assert [row["status"] for row in table(tmp_path / "out/transforms.csv")] == ["ok"] * 3 + ["unreadable"] * 3 + [
+        "poor"
+    ] * 3
+    assert Image.open(tmp_path / "out/aligned/0.png").format == "PNG"
+
+
 def test_one_array_holds_mixed_images_without_loss(run, drawn, tmp_path):
     grey = drawn[0].image[..., 1]
     save(tmp_path / "in", [grey, grey.astype(np.uint16) * 257, drawn[1].image])

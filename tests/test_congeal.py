@@ -137,6 +137,11 @@ def test_any_angle(tmp_path):
     assert scatter(matrices(tmp_path / "out"), points).max() < 0.5
 
 
+def test_a_stated_rotation_is_reached():
+    images, points = copies(jitter(30, angle=np.radians(60)))
+    assert scatter(Congealer(rotation=70).fit(images).alignment_.matrices, points).max() < 0.5
+
+
 def test_mirrored_images(tmp_path):
     changes = jitter(24)
     changes[1::3] = MIRROR @ changes[1::3]

@@ -5,6 +5,7 @@ import json
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from helpers import dfunnel, faces, refusal, save, save_landmarks, table
 from PIL import Image
 
@@ -111,6 +112,12 @@ def test_training_on_whole_photographs_with_few_points_and_given_segments(drawn,
     fitter = load(tmp_path / "model")
     assert fitter.model_.pose.segments[:2].tolist() == [[0, 1], [3, 4]]
     assert np.median(errors(fitter.predict(IMAGES), POINTS[:, :5])) < 1
+
+
+def test_training_on_the_pages_of_a_stack(drawn, tmp_path):
+    tifffile.imwrite(tmp_path / "stack.tif", np.array([face.image for face in drawn[:12]]))
+    fitter = FTSM().fit(tmp_path / "stack.tif", [face.landmarks for face in drawn[:12]])
+    assert errors(fitter.predict(IMAGES[:10]), POINTS[:10]).mean() < 1.5
 
 
 def test_training_does_not_depend_on_the_workers(drawn):

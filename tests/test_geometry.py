@@ -28,7 +28,7 @@ def test_a_similarity_is_fitted_without_the_missing_points(given):
 @given(st.lists(parameters, min_size=1, max_size=5))
 def test_no_pose_runs_away(given):
     centre, half = np.array([10, -20]), np.array([150, 100])
-    poses = Family("similarity", 30, False).confine(similarity(*np.array(given).T), centre, half)
+    poses = Family("similarity", 30, False, False).confine(similarity(*np.array(given).T), centre, half)
     assert (np.abs(np.log(scale_of(poses))) <= np.log(MAX_ZOOM) + 1e-9).all()
     assert (np.abs(angle_of(poses)) <= np.radians(30) + 1e-9).all()
     assert (np.abs(move(poses, centre[None])) <= half + 1e-6).all()

@@ -56,7 +56,7 @@ def searched(seed):
     x = np.ascontiguousarray(x.transpose(2, 0, 1, 3))
     d = field.mean_field(x.astype(int) + x[:, ::-1] + x[:, :, ::-1], 3)
     points, weights = np.dstack(np.meshgrid(np.arange(14.0) - 6, np.arange(12.0) - 5)), rng.random((12, 14))
-    cells = search.choose_cells(points, weights, Family("similarity", 60, False).generators, 500)
+    cells = search.choose_cells(points, weights, Family("similarity", 60, False, False).generators, 500)
     warp = np.c_[np.array([[1, 0, 6], [0, 1, 5]]) + rng.normal(0, 0.1, (2, 3)), rng.normal(0, 0.01, (2, 6))]
 
     def read(terms):

@@ -17,12 +17,12 @@ def main() -> None:
     from dfunnel.cli.commands import app
 
     gc.set_threshold(100_000, 50, 100)  # the imports alone would set off a hundred collections
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGINT, _interrupted)
+    signal.signal(signal.SIGTERM, _interrupted)
     try:
         app(prog_name="dfunnel")
     except SystemExit as ending:
-        _exit(int(ending.code or 0), f"interrupted. {RESUME}" if ending.code == 130 else "")
+        _exit(int(ending.code or 0), "")
     except Refusal as error:
         _exit(2, str(error))
     except Failure as error:
@@ -43,6 +43,13 @@ def main() -> None:
             2 if refused else 1,
             f"{error}" if known else f"{type(error).__name__}: {error} (set DFUNNEL_TRACEBACK=1 to see where)",
         )
+
+
+def _interrupted(*_: object) -> NoReturn:
+    """Stop at once, and not when the tasks in hand end: a run may be killed at any point."""
+    show_cursor = "\x1b[?25h\n" if os.isatty(2) else ""
+    os.write(2, f"{show_cursor}dfunnel: interrupted. {RESUME}\n".encode())
+    os._exit(130)
 
 
 def _exit(status: int, message: str) -> NoReturn:

@@ -62,8 +62,9 @@ def congeal(
         str, o.choice("translation, rigid, similarity or affine. The first two keep sizes.", "FAMILY")
     ] = "similarity",
     rotation: Annotated[
-        float, Option(metavar="DEGREES", help="How far an image may be turned; 180 is any angle.")
-    ] = 60,
+        float | None,
+        Option(metavar="DEGREES", help="How far an image may be turned; 180 is any angle. Default: roughly upright."),
+    ] = None,
     mirror: Annotated[bool, Option("--mirror", help="Images may be mirrored, as left and right wings are.")] = False,
     views: Annotated[int, Option(metavar="N", help="Split the collection into N views, and align each.")] = 1,
     features: Annotated[

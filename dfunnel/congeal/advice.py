@@ -8,7 +8,6 @@ import numpy as np
 from dfunnel.congeal.family import Family, is_mirrored
 from dfunnel.congeal.gate import Gate
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.settings import USUAL_ROTATION
 from dfunnel.geometry import MIRROR, Array, angle_of, similarity
 from dfunnel.picture import Picture
 
@@ -21,7 +20,7 @@ _ANGLES = np.radians(np.arange(0, 360, 30))
 def missing_options(level: Level, pictures: Sequence[Picture], poses: Array) -> tuple[str, ...]:
     """Match pairs of aligned images at every angle and mirrored, and see whether many fit clearly better so."""
     family, turns = level.family, similarity(angle=_ANGLES)
-    free = replace(level, family=Family("similarity", 180, True))
+    free = replace(level, family=Family("similarity", 180, wide=True, mirror=True))
     starts = np.concatenate([turns, MIRROR @ turns[::3]])
     turned = mirrored = 0
     for first in range(pairs := min(PAIRS, len(pictures) - 1)):
@@ -33,7 +32,7 @@ def missing_options(level: Level, pictures: Sequence[Picture], poses: Array) -> 
             mirrored += bool(is_mirrored(change))
             turned += bool(not is_mirrored(change) and abs(np.degrees(angle_of(change))) > TURNED)
     options = {
-        "--rotation 180": turned * (family.rotation <= USUAL_ROTATION),
+        "--rotation 180": turned * (family.rotation < 180),
         "--mirror": mirrored * (not family.mirror),
     }
     return tuple(option for option, votes in options.items() if votes >= max(2, pairs / 4))

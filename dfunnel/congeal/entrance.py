@@ -14,7 +14,7 @@ from dfunnel.congeal.frame import Frame
 from dfunnel.congeal.gate import Gate, enter
 from dfunnel.congeal.iteration import improve
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.settings import MIN_IMAGES, USUAL_ROTATION, Settings
+from dfunnel.congeal.settings import MIN_IMAGES, Settings
 from dfunnel.congeal.window import Window
 from dfunnel.geometry import MIRROR, Array, similarity
 from dfunnel.picture import Picture
@@ -33,7 +33,7 @@ def learn_entrance(pictures: Sequence[Picture], frame: Frame, settings: Settings
     poses = np.tile(np.eye(3), (len(pictures), 1, 1))
     window = Window(np.zeros(2), np.eye(2) * SIGMA**2)
     level = Level.learn(pictures, poses, frame, window, SPACING, settings)
-    if settings.rotation > USUAL_ROTATION or settings.mirror:
+    if settings.family.wide or settings.mirror:
         gate = _orient(level, pictures[:TURNED])
         if settings.views == 1:
             return (gate,)

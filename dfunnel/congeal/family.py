@@ -19,6 +19,7 @@ UPRIGHT = 0.5  # length of the mean direction above which a collection has a way
 class Family:
     name: str
     rotation: float  # degrees either way
+    wide: bool  # whether every angle up to that must be tried
     mirror: bool
 
     @property

@@ -10,6 +10,7 @@ import numpy as np
 from dfunnel.geometry import Array
 
 ONE = 65535
+MOST_IMAGES = 16_000_000  # whose posteriors sum within 32 bits
 SMALL = 48  # images: in a field of no more than this, each one's own detail shows
 BLUR = 2.4  # cells, over √images
 PRIOR = 3.0  # images' worth of the mean distribution

@@ -10,7 +10,6 @@ from dfunnel.congeal import search
 from dfunnel.congeal.frame import Grid
 from dfunnel.congeal.iteration import improve
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.settings import USUAL_ROTATION
 from dfunnel.geometry import MIRROR, Array, similarity
 from dfunnel.picture import Picture
 
@@ -46,7 +45,7 @@ class Gate:
     def turns(self) -> Array:
         """Poses about the image's centre: angles a TURN apart or less, and their mirror images if those are allowed."""
         family = self.level.family
-        reach = family.rotation * family.turns if family.rotation > USUAL_ROTATION else min(family.rotation, TURN)
+        reach = family.rotation if family.wide else min(family.rotation, TURN)
         steps = int(np.ceil(reach / TURN)) * family.turns
         angles = np.linspace(-reach, reach, 2 * steps + 1) * bool(steps)
         turns = similarity(angle=np.radians(angles[angles > -180]))

@@ -77,7 +77,7 @@ class Iteration:
     def run(self, posteriors: Array, standing: Standing) -> Outcome:
         warps, scores = self._moves(posteriors, standing)
         counted = scores >= self.bar
-        before = self.level.sum(posteriors, standing.warps, standing.counted) if self.first else np.zeros(0, np.int64)
+        before = self.level.sum(posteriors, standing.warps, standing.counted) if self.first else np.zeros(0, np.uint32)
         return Outcome(Standing(warps, scores, counted), self.level.sum(posteriors, warps, counted), before)
 
     def settles(self, before: Standing, after: Standing) -> bool:

@@ -44,7 +44,7 @@ class Level:
         spacing = max(spacing, FINEST / frame.unit, float(np.sqrt(np.prod(high - low) / MOST_CELLS)))
         grid = Grid.covering(low, high, spacing)
         codebook = Codebook.learn(pictures, placings(pictures, frame) @ poses, grid, window.weights(grid), settings)
-        return cls(frame, Family(settings.transform, settings.rotation, settings.mirror), grid, window, codebook)
+        return cls(frame, settings.family, grid, window, codebook)
 
     def fit_window(self, pictures: Sequence[Picture], poses: Array) -> Window:
         """Where in the whole frame a sample of images agrees. A window that the user chose stays as it is."""

@@ -132,7 +132,7 @@ def sum_warped(posteriors: Array, warps: Array, counted: Array, terms: Array) ->
                 place = (block * len(at) + n) * WIDTH
                 whole = (_sample(x, block, at[n], across[n], down[n]) + rounder) - rounder
                 store(summed, place, load(summed, place) + whole)
-    return summed.astype(np.int64)
+    return summed.astype(np.uint32)
 
 
 @kernel

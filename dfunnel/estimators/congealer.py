@@ -10,7 +10,7 @@ from sklearn.base import TransformerMixin
 from dfunnel.congeal.canvas import Framing
 from dfunnel.congeal.field import entropy
 from dfunnel.congeal.model import Model
-from dfunnel.congeal.settings import USUAL_ROTATION, Settings
+from dfunnel.congeal.settings import Settings
 from dfunnel.estimators.base import Estimator, Images, Path, collect
 from dfunnel.geometry import Array, Size
 from dfunnel.io.collection import Collection
@@ -43,7 +43,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         clusters: int = 32,
         window: str | tuple[float, ...] = "auto",
         features: str = "sift",
-        rotation: float = USUAL_ROTATION,
+        rotation: float | None = None,
         mirror: bool = False,
         views: int = 1,
         sample: int | None = None,

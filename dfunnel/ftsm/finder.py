@@ -12,7 +12,7 @@ from dfunnel.congeal.frame import SPAN, Frame
 from dfunnel.congeal.funnel import Stage
 from dfunnel.congeal.gate import SHIFTS, Gate
 from dfunnel.congeal.level import Level, placings
-from dfunnel.congeal.settings import USUAL_ROTATION, Settings
+from dfunnel.congeal.settings import Settings
 from dfunnel.congeal.window import Window
 from dfunnel.ftsm.linear import as_complex, as_pairs
 from dfunnel.ftsm.shapes import FEW, UPRIGHT, mean_direction, placement
@@ -41,7 +41,7 @@ class Finder:
     @classmethod
     def learn(cls, prototype: Array, pictures: Sequence[Picture], shapes: Array, usual: Array, seed: int) -> "Finder":
         upright = abs(mean_direction(prototype, shapes)) > UPRIGHT
-        settings, rng = Settings(rotation=USUAL_ROTATION if upright else 180, seed=seed), np.random.default_rng(seed)
+        settings, rng = Settings(rotation=None if upright else 180, seed=seed), np.random.default_rng(seed)
         window = Window(np.zeros(2), np.cov(as_pairs(prototype * units(prototype)).T) + np.eye(2) * LEAST_SIGMA**2)
         copies = np.resize(np.arange(len(shapes)), max(len(shapes), 200))
         framed, poses = _framed(prototype, pick(pictures, copies), shapes[copies])
@@ -92,7 +92,7 @@ class Finder:
                 _framing(self.prototype, picture, complex(x + across, y + down), size) for across in xs for down in ys
             ]
             size /= ZOOM
-        return self._best(tiles, np.eye(3)[None] if self.gate.level.family.rotation <= USUAL_ROTATION else None)
+        return self._best(tiles, None if self.gate.level.family.wide else np.eye(3)[None])
 
     def _best(self, tiles: list[Picture], turns: Array | None) -> Array:
         found = [self.gate.locate(tile, turns) for tile in tiles]

@@ -12,6 +12,7 @@ from dfunnel.geometry import Array
 from dfunnel.io.decode import InMemory, open_image
 from dfunnel.io.location import Location
 from dfunnel.io.original import File, Original
+from dfunnel.rows import take
 
 WHOLE = -1  # the part number of a file that has only one
 BLOCK_BYTES = 64e6  # read from an array at once
@@ -24,6 +25,7 @@ class Collection:
     parts: Array  # which box or page of its file each row is
     boxes: Array | None = None  # (N, 4); NaN for a row that has none
     faults: dict[Any, str] = field(default_factory=dict)  # why some keys are known to be unreadable
+    paged: bool = False  # the parts are pages, though they have boxes
 
     @classmethod
     def of(cls, origin: Any, keys: Any) -> "Collection":
@@ -38,7 +40,7 @@ class Collection:
     def __getitem__(self, rows: "slice | Array") -> "Collection":
         keys = self.keys[rows]
         faults = {key: self.faults[key] for key in keys if key in self.faults} if self.faults else {}
-        return Collection(self.origin, keys, self.parts[rows], None if self.boxes is None else self.boxes[rows], faults)
+        return replace(self, keys=keys, parts=self.parts[rows], boxes=take(self.boxes, rows), faults=faults)
 
     def portable(self) -> "Collection":
         """To be sent to a worker: of an array that the caller holds, only the rows' own images travel."""
@@ -73,7 +75,7 @@ class Collection:
                 )
                 file, last = File(partial(_refuse, self.faults[key]) if key in self.faults else opener), key
             box = None if self.boxes is None or np.isnan(self.boxes[row, 0]) else self.boxes[row]
-            yield Original(file, part if box is None and part != WHOLE else None, box)
+            yield Original(file, part if (box is None or self.paged) and part != WHOLE else None, box)
 
     def _arrays(self, keys: Array) -> Iterator[tuple[int, Array]]:
         if self.in_memory or isinstance(self.origin, _Lazy):
@@ -81,12 +83,22 @@ class Collection:
             return
         step = max(1, int(BLOCK_BYTES * self.origin.shape[0] / max(self.origin.nbytes, 1)))
         for some in np.split(keys, range(step, len(keys), step)):
-            consecutive = (np.diff(some) == 1).all()
-            yield from zip(
-                some.tolist(),
-                np.asarray(self.origin[slice(some[0], some[-1] + 1) if consecutive else some]),
-                strict=True,
-            )
+            yield from zip(some.tolist(), _block(self.origin, some), strict=True)
+
+
+def _block(array: Any, keys: Array) -> list[Any]:
+    """Images of a stored array; in place of one that cannot be decoded, the error."""
+    try:
+        return list(np.asarray(array[slice(keys[0], keys[-1] + 1) if (np.diff(keys) == 1).all() else keys]))
+    except (ValueError, RuntimeError) as error:
+        if hasattr(array, "dask"):
+            raise
+        damaged = Unreadable(f"its chunk of the array is damaged ({error})")
+        return (
+            [damaged]
+            if len(keys) == 1
+            else [image for half in np.array_split(keys, 2) for image in _block(array, half)]
+        )
 
 
 class _Lazy:

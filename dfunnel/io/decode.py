@@ -2,15 +2,12 @@
 
 import functools
 import io
-import logging
 import math
 import re
 import warnings
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from typing import Any, Protocol
+from typing import IO, Protocol
 
 import cv2
 import numpy as np
@@ -19,12 +16,11 @@ from PIL import Image, UnidentifiedImageError
 from dfunnel.errors import Unreadable
 from dfunnel.geometry import Array
 from dfunnel.io.location import Location
-from dfunnel.io.raster import Layout, Raster, upright
+from dfunnel.io.raster import ORIENTATION, Layout, Raster, upright
 
 FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF"]  # none of them runs another program
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION = 0x0112  # the EXIF tag
 _REDUCED = {
     1: 0,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
@@ -35,7 +31,6 @@ _REDUCED = {
 # dfunnel checks its own limits and reports a damaged file itself, once, in that file's row.
 Image.MAX_IMAGE_PIXELS = None
 warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
-logging.getLogger("tifffile").setLevel(logging.CRITICAL)
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
@@ -69,12 +64,18 @@ def open_image(location: Location) -> Decoder:
     if location.suffix in TIFF_SUFFIXES:  # a stack may be far larger than memory
         stream = location.open()
         if stream.read(4) in _TIFF_STARTS:
-            return _Tiff(stream)
+            return _tiff(stream, location)
         stream.close()
     data = location.read()
     if not data:
         raise Unreadable("the file is empty")
-    return _Tiff(io.BytesIO(data)) if data.startswith(_TIFF_STARTS) else _Common(data)
+    return _tiff(io.BytesIO(data), location) if data.startswith(_TIFF_STARTS) else _Common(data)
+
+
+def _tiff(stream: IO[bytes], location: Location) -> Decoder:
+    from dfunnel.io.tiff import Tiff  # most jobs need not wait for tifffile
+
+    return Tiff(stream, location)
 
 
 def looks_like_image(start: bytes) -> bool:
@@ -110,7 +111,7 @@ class _Common:
                 raise Unreadable("it is damaged or truncated (its header is broken)") from None
             raise Unreadable("it is not in an image format that dfunnel reads; convert it to TIFF or PNG") from None
         self.format = "JPEG" if self.image.format == "MPO" else str(self.image.format)
-        self.orientation = int(self.image.getexif().get(_ORIENTATION, 1)) if "exif" in self.image.info else 1
+        self.orientation = int(self.image.getexif().get(ORIENTATION, 1)) if "exif" in self.image.info else 1
 
     def pages(self) -> int:
         return 1 if self.format == "JPEG" else int(getattr(self.image, "n_frames", 1))  # a JPEG's others are previews
@@ -163,60 +164,18 @@ class _Common:
         return self.data[24] == 16 if self.format == "PNG" else self.image.mode.startswith("I")
 
     def _opencv(self, flags: int) -> Array:
-        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNOREORIENTATION)
         if pixels is None:
             raise Unreadable("it is damaged or truncated")
         return pixels
 
 
-class _Tiff:
-    def __init__(self, stream: Any) -> None:
-        import tifffile
-
-        weakref.finalize(self, stream.close)
-        stream.seek(0)
-        self.file = tifffile.TiffFile(stream, name="image")
-        self._pages: list[Any] = [page for page in self.file.pages if not page.aspage().is_reduced]
-        if not self._pages:
-            raise Unreadable("it is damaged or truncated (it has no page)")
-
-    def pages(self) -> int:
-        return len(self._pages)
-
-    def layout(self, page: int) -> Layout:
-        found, size = self._pages[page], (self._pages[page].imagewidth, self._pages[page].imagelength)
-        channels, dtype = (
-            (3, "uint8") if found.photometric.name == "PALETTE" else (found.samplesperpixel, found.dtype.name)
-        )
-        channels = 3 if found.photometric.name == "SEPARATED" else channels
-        return Layout(size[::-1] if found.tags.valueof(_ORIENTATION, 1) > 4 else size, channels, dtype).check()
-
-    def raster(self, page: int) -> Raster:
-        self.layout(page)
-        found = self._pages[page]
-        if max(map(sum, zip(found.dataoffsets, found.databytecounts, strict=True))) > self.file.filehandle.size:
-            raise Unreadable("it is truncated")
-        pixels, kind, extra = found.asarray(maxworkers=1), found.photometric.name, found.extrasamples
-        pixels = upright(
-            np.moveaxis(pixels, 0, -1) if found.axes == "SYX" else pixels, found.tags.valueof(_ORIENTATION, 1)
-        )
-        if kind == "MINISWHITE" and pixels.dtype.kind in "bu":
-            pixels = ~pixels if pixels.dtype == bool else 2**found.bitspersample - 1 - pixels
-        alpha = len(extra) == 1 and extra[0] > 0
-        raster = Raster(pixels, "TIFF", kind == "SEPARATED", alpha, profile=found.iccprofile)
-        if kind != "PALETTE":
-            return raster
-        colours = found.colormap.T >> (8 if found.colormap.max() > 255 else 0)
-        return replace(raster, palette=np.pad(colours, ((0, 0), (0, 1)), constant_values=255).astype(np.uint8))
-
-    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
-        return self.raster(page), 1
-
-
 class InMemory:
     """An array that is decoded already."""
 
-    def __init__(self, pixels: Array) -> None:
+    def __init__(self, pixels: Array | Unreadable) -> None:
+        if isinstance(pixels, Unreadable):
+            raise pixels
         self.pixels = pixels
 
     def pages(self) -> int:

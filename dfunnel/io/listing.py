@@ -5,8 +5,7 @@ import hashlib
 import os
 import posixpath
 import re
-import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,20 +14,18 @@ from typing import Any
 import numpy as np
 from fsspec.utils import glob_translate
 
-from dfunnel.errors import Refusal, Unreadable, require
+from dfunnel.errors import Unreadable, require
 from dfunnel.io.collection import WHOLE, Collection
 from dfunnel.io.decode import TIFF_SUFFIXES, explained, looks_like_image, open_image
 from dfunnel.io.location import Location
 from dfunnel.io.tables import read_file_list
+from dfunnel.io.walk import Entry, stamp_of, walk
 from dfunnel.text import count
 
-RECORD = "dfunnel.json"  # marks a folder that dfunnel wrote
 PAGED = (*TIFF_SUFFIXES, ".gif", ".apng")  # opened while listing, to count their pages
 _READ = ".jpg .jpeg .jpe .jfif .mpo .png .bmp .webp .pbm .pgm .ppm .pnm .pfm .jp2 .j2k .avif .heic .heif"
 _NOT_READ = ".arw .cr2 .cr3 .czi .dcm .dng .exr .jxl .lif .nd2 .nef .orf .psd .raf .rw2 .svg .tga"  # so each gets a row
 IMAGE_SUFFIXES = frozenset((*PAGED, *_READ.split(), *_NOT_READ.split()))
-_LITTER = frozenset((".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".directory"))
-Entry = tuple[str, str]  # a path below the root, and a stamp that changes when the file does
 
 
 @dataclass(frozen=True)
@@ -37,10 +34,6 @@ class Listing:
     digest: str = ""  # of the names, sizes and times of the files
     notes: tuple[str, ...] = ()
     boxes_digest: str = ""
-
-
-def is_litter(name: str) -> bool:
-    return name.lower() in _LITTER or name.startswith("._")
 
 
 def find_images(images: Any, avoid: Iterable[Location] = ()) -> Listing:
@@ -74,13 +67,13 @@ def _from_path(location: Location, avoid: Iterable[Location]) -> Listing:
     if location.is_folder():
         if any((location / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
             return _from_zarr(location)
-        root, entries = location, _images_among(location, _walk(location, avoided, notes), notes)
+        root, entries = location, _images_among(location, walk(location, avoided, notes), notes)
     elif location.exists():
         if _is_image(location):
             root, names = location.parent, [location.name]
         else:
             root, names = _below_root(read_file_list(location, IMAGE_SUFFIXES), location.parent)
-        entries = [(name, _stamp(root / name)) for name in dict.fromkeys(names)]
+        entries = [(name, stamp_of(root / name)) for name in dict.fromkeys(names)]
     else:
         require(glob.has_magic(location.url), f"{location} does not exist")
         root = location
@@ -88,7 +81,7 @@ def _from_path(location: Location, avoid: Iterable[Location]) -> Listing:
             root = root.parent
         wanted = re.compile(glob_translate(location.url[len(root.url) :].lstrip("/")), re.IGNORECASE)
         depth = None if "**" in location.url else location.url[len(root.url) :].strip("/").count("/")
-        found = (entry for entry in _walk(root, avoided, notes, depth) if wanted.match(entry[0]))
+        found = (entry for entry in walk(root, avoided, notes, depth) if wanted.match(entry[0]))
         entries = _images_among(root, found, notes) if root.is_folder() else []
     entries.sort()
     return Listing(_paged(Collection.of(root, [name for name, _ in entries])), _digest(entries), tuple(notes))
@@ -100,74 +93,7 @@ def _from_zarr(location: Location) -> Listing:
     node = zarr.open(location.store(), mode="r")
     arrays = [node] if isinstance(node, zarr.Array) else [array for _, array in node.arrays() if array.ndim in (3, 4)]
     require(len(arrays) == 1, f"{location} holds {len(arrays)} arrays of images; give the path of one")
-    return Listing(_from_array(arrays[0]), _digest(sorted(_walk(location, set(), [], hidden=True))))
-
-
-def _walk(
-    root: Location, avoided: set[str], notes: list[str], depth: int | None = None, hidden: bool = False
-) -> Iterator[Entry]:
-    """Every file, once even through links that loop, but none in hidden folders or in dfunnel's own output."""
-    folders, links, seen = [""], list[str](), set(avoided)
-    while folders or links:
-        inner = folders.pop() if folders else links.pop(0)  # a folder's own name comes before a link to it
-        folder = root / inner.rstrip("/") if inner else root
-        real = os.path.realpath(folder.path) if root.is_local else folder.path
-        if real in seen or not folder.is_folder():
-            continue
-        seen.add(real)
-        if inner and ((folder.name.startswith(".") and not hidden) or (folder / RECORD).exists()):
-            notes.append(
-                f"left out the folder {inner}, which is {'hidden' if folder.name[0] == '.' else 'a run of dfunnel'}"
-            )
-            continue
-        for name, kind, stamp in _scan(folder):
-            if is_litter(name):
-                continue
-            if kind == "file":
-                yield inner + name, stamp
-            elif depth is None or inner.count("/") < depth:
-                (links if kind == "link" else folders).append(f"{inner}{name}/")
-        links.sort()
-
-
-def _scan(folder: Location) -> Iterator[tuple[str, str, str]]:
-    if not folder.is_local:
-        for info in folder.fs.ls(folder.path, detail=True):
-            if info["name"].rstrip("/") != folder.path.rstrip("/"):
-                yield posixpath.basename(info["name"].rstrip("/")), info["type"], _remote_stamp(info)
-        return
-    try:
-        with os.scandir(folder.path) as entries:
-            for entry in entries:
-                if _is_folder(entry):
-                    yield entry.name, "link" if entry.is_symlink() else "directory", ""
-                elif (stamp := _local_stamp(entry)) != "special":
-                    yield entry.name, "file", stamp
-    except PermissionError:
-        raise Refusal(f"the folder {folder} may not be read; change its permissions or move it away") from None
-
-
-def _is_folder(entry: "os.DirEntry[str]") -> bool:
-    with suppress(OSError):  # a link that points to itself
-        return entry.is_dir()
-    return False
-
-
-def _local_stamp(file: "os.DirEntry[str] | str") -> str:
-    with suppress(OSError, ValueError):
-        found = os.stat(file) if isinstance(file, str) else file.stat()
-        return f"{found.st_size} {found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else "special"
-    return "absent"
-
-
-def _remote_stamp(info: dict[str, Any]) -> str:
-    return " ".join(str(info[key]) for key in ("size", "ETag", "etag", "mtime", "updated") if key in info)
-
-
-def _stamp(file: Location) -> str:
-    with suppress(FileNotFoundError):
-        return _local_stamp(file.path) if file.is_local else _remote_stamp(file.fs.info(file.path))
-    return "absent"
+    return Listing(_from_array(arrays[0]), _digest(sorted(walk(location, set(), [], hidden=True))))
 
 
 def _is_image(file: Location) -> bool:
@@ -197,6 +123,8 @@ def _each(root: Location, function: Any, items: list[Any]) -> list[Any]:
 
 def _below_root(paths: list[str], home: Location | None) -> tuple[Location, list[str]]:
     """A folder that holds all the paths (`home` if it does), and the paths below it."""
+    signed = any("://" in path and "?" in path for path in paths)
+    require(not signed, "listed URLs cannot have queries, which would become part of the images' names")
     if not any("://" in path for path in paths) and home is not None and not home.is_local:
         return home, [posixpath.normpath(path) for path in paths]
     urls = [

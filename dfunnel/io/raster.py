@@ -12,6 +12,7 @@ MAX_PIXELS = 250_000_000
 MAX_SIDE = 32_000  # OpenCV warps with 16-bit coordinates
 MIN_SIDE = 8
 MAX_CHANNELS = 64
+ORIENTATION = 0x0112  # the EXIF tag
 BACKDROP = 128  # under transparent pixels: dark and light objects both stand out from it
 OUTLIERS = 0.001  # the share of pixels at either end that may be hot or dead
 

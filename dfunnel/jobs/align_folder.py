@@ -14,15 +14,16 @@ from dfunnel.errors import require, require_choice
 from dfunnel.geometry import Array, scale_of
 from dfunnel.io import transforms
 from dfunnel.io.location import Location
-from dfunnel.jobs.aligned import FORMATS, Resampler, Writer, prepare_writer, publish
 from dfunnel.jobs.congeal import Congealed, congeal, learning_set, scratch_needed
 from dfunnel.jobs.folder import Job, Request, run_job
 from dfunnel.jobs.funnel import finish, funnel
 from dfunnel.jobs.previews import MEAN, REPORT, write_alignment_report
+from dfunnel.jobs.resample import Resampler
 from dfunnel.jobs.summary import verdict_lines
+from dfunnel.jobs.writers import FORMATS, Writer, prepare_writer
 from dfunnel.results import OK, Alignment
 from dfunnel.runtime.chunks import Work
-from dfunnel.store.models import FUNNEL, load_model, save_model
+from dfunnel.store.models import FUNNEL, FUNNEL_FILE, load_model, save_model
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ def congeal_folder(
     def steps(job: Job) -> list[str]:
         congealed = congeal(job.engine, learners, settings)
         model = Model(settings, framing, int(congealed.reading.readable.sum()), congealed.funnel)
-        job.run.claim([FUNNEL.file])
-        save_model(job.run.folder / FUNNEL.file, FUNNEL, model)
+        job.run.claim([FUNNEL_FILE])
+        save_model(job.run.folder / FUNNEL_FILE, FUNNEL, model)
         return _deliver(job, model, writing, congealed)
 
     identity = {"command": "congeal", "sample": sample, **asdict(settings), **asdict(framing), **_identity(writing)}
@@ -87,7 +88,7 @@ def _deliver(job: Job, model: Model, writing: Writing, congealed: Congealed | No
     run.claim([REPORT, MEAN, transforms.NAME])
     write_alignment_report(job, model, alignment, traces, summary)
     if writer:
-        publish(job, writer)
+        writer.publish(run)
     transforms.write_transforms(run.folder, job.images, alignment, model.settings.mirror)
     run.record.canvas, run.record.fill = list(model.canvas.size), model.framing.fill
     return summary

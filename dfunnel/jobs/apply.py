@@ -14,9 +14,10 @@ from dfunnel.io.collection import WHOLE, Collection
 from dfunnel.io.listing import digest_of
 from dfunnel.io.location import Location
 from dfunnel.io.names import folded, stem
-from dfunnel.jobs.aligned import Resampler, Writer, prepare_writer, publish
 from dfunnel.jobs.folder import Job, Request, run_job
+from dfunnel.jobs.resample import Resampler
 from dfunnel.jobs.summary import verdict_lines
+from dfunnel.jobs.writers import Writer, prepare_writer
 from dfunnel.results import Alignment
 from dfunnel.rows import take
 from dfunnel.runtime.chunks import Chunk
@@ -47,7 +48,7 @@ def apply_folder(request: Request, source: Location, format: str | None, interpo
             "apply", partial(_apply, writer), replace(work, rows=(names, wanted)), Alignment, writer.holds
         )
         job.run.claim([transforms.NAME])
-        publish(job, writer)
+        writer.publish(job.run)
         transforms.write_transforms(job.run.folder, companions, result, bool(record.job.get("mirror")))
         job.run.record.canvas, job.run.record.fill = list(size), record.fill
         unpaired = [

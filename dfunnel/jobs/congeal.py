@@ -8,7 +8,7 @@ import numpy as np
 from dfunnel.congeal import gate
 from dfunnel.congeal.entrance import learn_entrance
 from dfunnel.congeal.family import recentring
-from dfunnel.congeal.field import mean_field, softened
+from dfunnel.congeal.field import MOST_IMAGES, mean_field, softened
 from dfunnel.congeal.frame import Frame
 from dfunnel.congeal.funnel import Funnel, Poses, Stage, View
 from dfunnel.congeal.gate import Gate
@@ -63,6 +63,10 @@ def seeded_sample(rows: Array, size: int, seed: int) -> Array:
 def learning_set(images: Collection, settings: Settings, sample: int | None) -> Collection:
     """The images to congeal: all of them, or a sample."""
     require_enough(len(images), settings)
+    require(
+        min(len(images), sample or len(images)) <= MOST_IMAGES,
+        f"a funnel is learned from at most {MOST_IMAGES:,} images; use --sample",
+    )
     if sample is None or sample >= len(images):
         return images
     require(
@@ -81,7 +85,7 @@ def congeal(engine: Engine, images: Collection, settings: Settings) -> Congealed
         settings,
         "" if readable.all() else f" ({images.keys[readable.argmin()]}: {reading.faults[readable.argmin()]})",
     )
-    frame = Frame.of(reading.boxes[readable], settings.transform in ("similarity", "affine"))
+    frame = Frame.of(reading.boxes[readable], settings.family.rescales)
 
     entrance: tuple[Gate, ...] = ()
     start = Poses.as_framed(int(readable.sum()))
@@ -156,7 +160,7 @@ class _Congealing:
             self._show(level.moved(self.poses[self.sampled], standing.warps[self.sampled]))
             if settled:
                 break
-        posteriors.location.remove()
+        engine.discard(posteriors)
         poses, self.scores, self.counted = level.moved(self.poses, standing.warps), standing.scores, standing.counted
         stage = Stage(level, np.array(fields), recentring(poses[self.counted]))
         self.poses = poses @ stage.recentring

@@ -30,7 +30,7 @@ from dfunnel.report.page import choose_examples
 from dfunnel.results import Fit
 from dfunnel.rows import take
 from dfunnel.runtime.chunks import Chunk, Work
-from dfunnel.store.models import FTSM, load_model, save_model
+from dfunnel.store.models import FTSM, load_model, write_model
 from dfunnel.text import count
 
 LANDMARKS, PARAMETERS = "landmarks.csv", "parameters.csv"
@@ -59,8 +59,7 @@ def train_folder(request: Request, landmarks: Location, segments: Location | Non
 
     def steps(job: Job) -> list[str]:
         model, reading = train(job.engine, examples, settings)
-        job.run.claim([FTSM.file])
-        save_model(job.run.folder / FTSM.file, FTSM, model)
+        write_model(job.run.folder, FTSM, model, job.run.claim)
         unreadable = np.flatnonzero(~reading.readable)
         lost = [
             f"Left out {count(len(unreadable), 'example')} that cannot be read, "

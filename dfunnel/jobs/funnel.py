@@ -9,9 +9,9 @@ from dfunnel.congeal.funnel import Poses
 from dfunnel.congeal.model import Model
 from dfunnel.geometry import Array
 from dfunnel.io.collection import Collection
-from dfunnel.jobs.aligned import Writer
 from dfunnel.jobs.congeal import Congealed
 from dfunnel.jobs.pictures import Copies, Reading, read_pictures
+from dfunnel.jobs.writers import Writer
 from dfunnel.picture import Picture
 from dfunnel.results import BLANK, Alignment
 from dfunnel.rows import spread, take

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from dfunnel.congeal.model import Model as FunnelModel
 from dfunnel.ftsm.model import Model as LandmarkModel
 from dfunnel.io.location import Location
-from dfunnel.store.models import FUNNEL, KINDS, VERSION, find_model, load_model
+from dfunnel.store.models import FUNNEL, VERSION, find_model, load_model
 from dfunnel.store.run import LEASE, Record
 from dfunnel.text import count
 
@@ -19,7 +19,7 @@ def describe(location: Location) -> list[str]:
         state = "unfinished: running now, or killed; in that case, run its command again to resume it"
     settings = {key: value for key, value in record.job.items() if key != "command" and not key.endswith("_digest")}
     lines = [f"A run of `dfunnel {record.job['command']}`, {state}.", *_listed(settings), *record.summary]
-    if record.finished and any((location / kind.file).exists() for kind in KINDS.values()):
+    if record.finished and record.job["command"] in ("congeal", "ftsm train"):
         lines += _model(location)[:1]
     return lines
 

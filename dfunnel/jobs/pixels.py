@@ -1,20 +1,19 @@
 """Aligned images as an array, for Python's callers."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
 
 from dfunnel.congeal.model import Model
-from dfunnel.errors import Unreadable
 from dfunnel.geometry import Array
 from dfunnel.io.collection import Collection
-from dfunnel.io.raster import converted
-from dfunnel.jobs.aligned import Resampler, common_layout, kinds_in
 from dfunnel.jobs.funnel import align
+from dfunnel.jobs.resample import Resampler
+from dfunnel.jobs.stack import common_layout, fill, kinds_in
 from dfunnel.results import Alignment
+from dfunnel.rows import take
 from dfunnel.runtime.chunks import LARGEST
 
 
@@ -28,18 +27,15 @@ def aligned_pixels(model: Model, images: Collection, alignment: Alignment) -> Ar
     )
     pixels, resample = np.zeros((len(images), size[1], size[0], *channels), dtype), Resampler(size, model.framing.fill)
 
-    def fill(start: int) -> None:
-        for row, original in enumerate(images[start : start + LARGEST].originals(), start):
-            if readable[row]:
-                with suppress(Unreadable):
-                    pixels[row] = converted(resample(original, alignment.matrices[row])[0], channels, dtype)
+    def fill_from(start: int) -> None:
+        span = slice(start, start + LARGEST)
+        fill(pixels[span], resample, images[span], take(alignment, span))
 
-    readable = alignment.readable
     if len(images) <= LARGEST:
-        fill(0)
+        fill_from(0)
     else:
         with ThreadPoolExecutor(CPU_COUNT) as pool:
-            list(pool.map(fill, range(0, len(images), LARGEST)))
+            list(pool.map(fill_from, range(0, len(images), LARGEST)))
     return pixels
 
 

@@ -53,7 +53,7 @@ def carry_points(run: Location, source: Location, target: Location, inverse: boo
 def _from_aligned(
     shapes: list[Shape], images: Collection, alignment: Alignment, aligned_names: list[str]
 ) -> list[tuple[Shape, int]]:
-    """Each shape's row, by the original's name or the aligned image's. Shapes on the mean image are every row's."""
+    """Each shape's row, by the original's name or the aligned image's. Shapes on the mean image go to all its view."""
     originals, aligned = Rows(images.names, images.parts, None), Rows(aligned_names, images.parts, None)
     pairs = []
     for shape in shapes:
@@ -63,7 +63,7 @@ def _from_aligned(
             and folded(stem(shape.file or "mean")).rpartition("/")[2] == "mean"
             and not originals.catalogue.find("mean", shape.where)
         ):
-            pairs += [(shape, row) for row in np.flatnonzero(alignment.readable).tolist()]
+            pairs += [(shape, row) for row in np.flatnonzero(alignment.view == 0).tolist()]
         else:
             rows = aligned if not known and aligned.catalogue.find(shape.file, shape.where) else originals
             pairs.append((shape, rows.choose(shape, rows.of_file(shape))))

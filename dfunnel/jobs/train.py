@@ -41,7 +41,7 @@ def scratch_needed(examples: int) -> int:
 
 def train(engine: Engine, examples: Examples, settings: Settings) -> tuple[Model, Reading]:
     shapes = with_gaps_filled(as_complex(examples.points))
-    work = engine.cut(replace(examples.images, boxes=_boxes_round(shapes)))
+    work = engine.cut(replace(examples.images, boxes=_boxes_round(shapes), paged=examples.boxes is None))
     copies, reading = Copies.ingest(engine, work)
     readable = reading.readable
     fault = f" ({examples.images.keys[readable.argmin()]}: {reading.faults[readable.argmin()]})"

@@ -14,7 +14,6 @@ from urllib.parse import urlsplit
 from distributed import Client
 from tornado import web
 
-from dfunnel.errors import Refusal
 from dfunnel.report.live import live_page
 from dfunnel.runtime.progress import Progress
 
@@ -71,10 +70,7 @@ def dashboard(client: Client, own: bool, progress: Progress) -> Iterator[None]:
             while not stop.wait(REFRESH):
                 client.run_on_scheduler(_publish, secret, live_page(progress))
 
-    try:
-        port = client.run_on_scheduler(_install, own)
-    except Exception as error:
-        raise Refusal(f"the scheduler cannot run dfunnel ({type(error).__name__}: {error}); install it there") from None
+    port = client.run_on_scheduler(_install, own)
     client.run_on_scheduler(_publish, secret, live_page(progress))
     host = "127.0.0.1" if own else urlsplit(str(client.scheduler.address)).hostname  # type: ignore[union-attr]
     progress.say(f"Dashboard: http://{host}:{port}/dfunnel/{secret}")

@@ -4,16 +4,16 @@ import itertools
 import pickle
 import queue
 import secrets
+import threading
 import time
 import zlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
 from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
@@ -29,8 +29,9 @@ from dfunnel.runtime.progress import Progress
 from dfunnel.store.scratch import ChunkCache, pack, unpack
 
 TASKS_A_THREAD = 3  # in the scheduler at once, so that the graph does not grow with the collection
-SHORTEST_TASK = 0.3  # seconds: a task takes as many chunks as fill this, or
-SCHEDULER_TIME = 0.005  # this many seconds for each thread of the cluster, which keeps the scheduler mostly idle
+USUAL_TASK = 0.5  # seconds
+SCHEDULER_TIME = 0.005  # seconds that a task may cost the scheduler
+QUICKEST_CHUNK = 0.03  # seconds, assumed until a pass has timed its own
 FAN_IN = 8  # of the reduction's tree
 RETRIES = 5  # of a task that Dask gave up on, through no fault of its files
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Engine:
         self._history = 0  # a checksum of every step so far
         self._keys = (f"{secrets.token_hex(4)}{number:08x}" for number in itertools.count())
         self._deadly: dict[Any, str] = {}
+        self._tidying: list[threading.Thread] = []
         self.threads = self._count_threads()
 
     def step(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
@@ -73,6 +75,15 @@ class Engine:
 
     def cache(self, name: str, work: Work, row: tuple[int, ...]) -> ChunkCache:
         return ChunkCache.create(self._place(name), work.chunks, work.size, row)
+
+    def discard(self, cache: ChunkCache) -> None:
+        """Deleting gigabytes takes a while, and the workers need not wait for it."""
+        self._tidying.append(threading.Thread(target=cache.location.remove))
+        self._tidying[-1].start()
+
+    def close(self) -> None:
+        for thread in self._tidying:
+            thread.join()
 
     def map(
         self,
@@ -135,8 +146,10 @@ class Engine:
 
         while True:
             while not killed and len(running) < TASKS_A_THREAD * self.threads:
-                pace = (time.monotonic() - began) * self.threads / done if done else np.inf
-                if not (group := list(itertools.islice(chunks, self._group_size(pace, work.chunks - sent)))):
+                pace = (time.monotonic() - began) * self.threads / done if done else None
+                if not (
+                    group := list(itertools.islice(chunks, self._group_size(pace, work.chunks, work.chunks - sent)))
+                ):
                     break
                 submit(next(numbers), group, 0)
                 sent += len(group)
@@ -160,9 +173,11 @@ class Engine:
                     future.result()
             yield finished
 
-    def _group_size(self, seconds_a_chunk: float, chunks_left: int) -> int:
-        wanted = max(SHORTEST_TASK, SCHEDULER_TIME * self.threads) / seconds_a_chunk
-        return max(1, int(min(wanted, chunks_left / (2 * self.threads))))
+    def _group_size(self, pace: float | None, chunks: int, left: int) -> int:
+        """Chunks for the next task, given the seconds that one takes. Tasks shorten towards the end of a pass so that
+        the threads finish together, but never so far that the scheduler cannot keep up."""
+        least = min(SCHEDULER_TIME * self.threads / (pace or QUICKEST_CHUNK), chunks / self.threads)
+        return max(1, round(least), int(min(USUAL_TASK / pace, left / (2 * self.threads))) if pace else 1)
 
     def _wait(self, ended: "queue.SimpleQueue[Future[Any]]") -> list[Future[Any]]:
         while True:
@@ -213,10 +228,13 @@ def start_engine(
             if needs:
                 needs.check_cluster(client)
             progress = stack.enter_context(Progress(quiet))
-            if not quiet or not own:
+            if not quiet:
                 stack.enter_context(dashboard(client, own, progress))
-            yield Engine(client, needs, scratch, progress, check)
+            yield stack.enter_context(closing(Engine(client, needs, scratch, progress, check)))
         except KilledWorker:
             raise Failure("workers keep dying under tasks whose files are sound; give them more memory") from None
         except (CancelledError, CommClosedError):
             raise Failure("the connection to the scheduler was lost") from None
+        finally:
+            if own:  # no task may outlive the job, and write where it has been tidied up
+                client.shutdown()

@@ -41,6 +41,10 @@ class Needs:
         return ""
 
     def check_cluster(self, client: Client) -> None:
+        try:
+            client.run_on_scheduler(code_version)
+        except ImportError as error:
+            raise Refusal(f"the scheduler cannot run dfunnel ({error}); install it there") from None
         for worker, answer in sorted(client.run(self.unmet, on_error="return").items()):
             if isinstance(answer, BaseException):
                 answer = f"cannot run dfunnel {self.code} ({type(answer).__name__}: {answer}); install it there"

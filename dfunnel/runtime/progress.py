@@ -14,10 +14,6 @@ LOG_EVERY = 30.0  # seconds between lines, where there is no terminal to draw a 
 MOST_FAILURES = 50  # on the dashboard
 
 
-def say(message: str) -> None:
-    Console(stderr=True, soft_wrap=True).out(printable(message), highlight=False)
-
-
 class Progress:
     def __init__(self, quiet: bool) -> None:
         self.quiet, self.waiting = quiet, False

@@ -59,7 +59,8 @@ class Lease:
         if self.location.exists():
             return False
         with suppress(FileExistsError):
-            self.location.fs.pipe_file(self.location.path, self._content(), mode="create")
+            with self.location.fs.open(self.location.path, "xb") as file:
+                file.write(self._content())
             return True
         return False
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -25,40 +26,51 @@ T = TypeVar("T")
 class Kind:
     name: str  # as stored
     noun: str
-    file: str  # its name in a run's folder
     command: str  # the one that uses it
 
 
-FUNNEL = Kind("funnel", "funnel", "funnel.zarr", "dfunnel funnel")
-FTSM = Kind("ftsm", "landmark model", "model.zarr", "dfunnel ftsm fit")
+FUNNEL = Kind("funnel", "funnel", "dfunnel funnel")
+FTSM = Kind("ftsm", "landmark model", "dfunnel ftsm fit")
+FUNNEL_FILE = "funnel.zarr"  # in a run's folder
 KINDS = {kind.name: kind for kind in (FUNNEL, FTSM)}
 
 
 def save_model(location: Location, kind: Kind, model: object) -> None:
-    """Replaces an earlier model there, and nothing else. The description is written last: it marks the model whole."""
+    """Replaces an earlier model there, and nothing else."""
     require(
         location.is_vacant() or _replaceable(location),
         f"{location} exists and is not a dfunnel model; choose another path",
     )
-    arrays: dict[str, Array] = {}
-    description = json.loads(json.dumps(flatten(model, arrays)))
     target = location.parent / f".{location.name}.{secrets.token_hex(4)}.partial" if location.is_local else location
     try:
         target.remove()
-        group = zarr.create_group(target.store(read_only=False), attributes={"dfunnel": kind.name})
-        for name, array in arrays.items():
-            chunks = tuple(max(length, 1) for length in array.shape)
-            group.create_array(name, data=array, chunks=chunks, compressors=[ZstdCodec(level=1), Crc32cCodec()])
-        checksums = {name: _checksum(array) for name, array in arrays.items()} | {"contents": _checksum(description)}
-        group.attrs.update(
-            {"format_version": VERSION, "written_by": __version__, "contents": description, "checksums": checksums}
-        )
+        write_model(target, kind, model)
         if location.is_local:
             location.remove()
             os.rename(target.path, location.path)
     finally:
         if location.is_local:
             target.remove()
+
+
+def write_model(
+    folder: Location, kind: Kind, model: object, claim: Callable[[list[str]], None] = lambda _: None
+) -> None:
+    """Make a folder the model's group; `claim` is told the names first. The description comes last: it marks the
+    model whole."""
+    arrays: dict[str, Array] = {}
+    description = json.loads(json.dumps(flatten(model, arrays)))
+    claim(names := ["zarr.json", *arrays])
+    for name in names:
+        (folder / name).remove()
+    group = zarr.create_group(folder.store(read_only=False), attributes={"dfunnel": kind.name})
+    for name, array in arrays.items():
+        chunks = tuple(max(length, 1) for length in array.shape)
+        group.create_array(name, data=array, chunks=chunks, compressors=[ZstdCodec(level=1), Crc32cCodec()])
+    checksums = {name: _checksum(array) for name, array in arrays.items()} | {"contents": _checksum(description)}
+    group.attrs.update(
+        {"format_version": VERSION, "written_by": __version__, "contents": description, "checksums": checksums}
+    )
 
 
 def _replaceable(location: Location) -> bool:
@@ -71,7 +83,7 @@ def _replaceable(location: Location) -> bool:
 def find_model(location: Location) -> tuple[Location, Kind]:
     """The model at a path, or in the run that the path names."""
     require(location.exists(), f"{location} does not exist")
-    location = next((location / kind.file for kind in KINDS.values() if (location / kind.file).exists()), location)
+    location = location / FUNNEL_FILE if (location / FUNNEL_FILE).exists() else location
     name = _attributes(location).get("dfunnel")
     require(isinstance(name, str), f"{location} is a Zarr store, but not a dfunnel funnel or model")
     require(name in KINDS, f"{location} was written by a newer dfunnel than this one ({__version__}); upgrade dfunnel")
@@ -105,7 +117,7 @@ def _attributes(location: Location) -> dict[str, Any]:
     try:
         return dict(json.loads((location / "zarr.json").read()).get("attributes", {}))
     except (FileNotFoundError, NotADirectoryError):
-        parts = any(name.startswith(("model.", "funnel.views")) for name in location.children())
+        parts = any(name.startswith(("learned.", "funnel.views")) for name in location.children())
         raise Refusal(
             f"{location} is incomplete: zarr.json is missing"
             if parts

@@ -10,8 +10,8 @@ from typing import Any
 
 from dfunnel import __version__
 from dfunnel.errors import Refusal, require
-from dfunnel.io.listing import RECORD, is_litter
 from dfunnel.io.location import Location
+from dfunnel.io.walk import RECORD, is_litter
 from dfunnel.store.lease import Lease
 
 LEASE, MANIFEST, SCRATCH = ".lease", ".written", ".scratch"
@@ -94,7 +94,11 @@ def open_run(
     """Take the folder for a job: new, unfinished or finished. `inputs` are never deleted to make room."""
     job, existed = json.loads(json.dumps(job)), folder.exists()
     require(not existed or folder.is_folder(), f"{folder} is a file; the output must be a folder")
-    others = [name for name in folder.children() if not is_litter(name) and name != LEASE and not _is_partial(name)]
+    others = [
+        name
+        for name in folder.children()
+        if not is_litter(name) and name not in (LEASE, SCRATCH) and not _is_partial(name)
+    ]
     require(
         RECORD in others or not others,
         f"{folder} holds files that dfunnel did not write, such as {min(others, default='')}; choose a new folder",

@@ -9,9 +9,9 @@ from dataclasses import replace
 from dfunnel.errors import Refusal, require
 from dfunnel.io.landmarks import coco, dlib, sidecars, table, tps
 from dfunnel.io.landmarks.shape import Landmarks, Shape
-from dfunnel.io.listing import is_litter
 from dfunnel.io.location import Location
 from dfunnel.io.names import output_names, stem
+from dfunnel.io.walk import is_litter
 
 __all__ = ["Landmarks", "Shape", "read_landmarks", "write_landmarks"]
 

@@ -1,0 +1,87 @@
+"""The manual's examples run as written."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import ROOT, dfunnel, matrices, save, scatter, table
+from PIL import Image
+
+from dfunnel.geometry import move
+from dfunnel.io.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
+from dfunnel.io.location import Location
+
+
+def blocks(text, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch):
+    def run(title):
+        monkeypatch.chdir(tmp_path)
+        section = (ROOT / "docs/recipes.md").read_text().partition(f"## {title}")[2].partition("\n## ")[0]
+        for line in blocks(section, "sh").splitlines():
+            dfunnel(*shlex.split(line)[1:])
+
+    return run
+
+
+def test_a_training_set_with_masks(follow, drawn, tmp_path):
+    save(tmp_path / "images", drawn, ".jpg")
+    save(tmp_path / "masks", [face.mask for face in drawn])
+    follow("A training set")
+    masks = np.array([Image.open(path) for path in (tmp_path / "run-masks/aligned").iterdir()])
+    assert masks.shape == (64, 128, 128) and set(np.unique(masks)) == {0, 1, 2, 3, 4}
+    assert (masks == 3).mean(axis=0).max() > 0.9  # the eyes lie over each other
+
+
+def test_specimens_measured_into_a_tps_file(follow, drawn, tmp_path):
+    save(tmp_path / "specimens", drawn)
+    shapes = [Shape(f"{i:03}.png", face.landmarks, size=(160, 160), scale=0.1) for i, face in enumerate(drawn[:20])]
+    write_landmarks(Location.of(tmp_path / "digitised.tps"), Landmarks(shapes))
+    (tmp_path / "marks.csv").write_text("name,x,y\nleft,65.4,70.5\nright,93.6,70.5\n")
+    follow("Specimens")
+
+    def read(name):
+        return [shape.in_pixels((160, 160)) for shape in read_landmarks(Location.of(tmp_path / name)).shapes]
+
+    truth = np.array([face.landmarks for face in drawn])
+    assert np.abs([shape.points for shape in read("measured/landmarks.tps")] - truth)[20:].mean() < 0.7
+    assert [shape.scale for shape in read("upright.tps")] == pytest.approx([0.1] * 20)
+    assert np.abs([shape.points for shape in read("estimated.tps")] - truth[:, :2]).mean() < 2.5
+
+
+def test_a_detectors_boxes_through_a_saved_funnel(follow, drawn, tmp_path):
+    save(tmp_path / "crops", drawn[:56], ".jpg")
+    save(tmp_path / "photos", [np.hstack([face.image for face in drawn[56:]])], ".jpg")
+    (tmp_path / "boxes.csv").write_text(
+        "file,x,y,width,height\n" + "".join(f"000.jpg,{160 * i},0,160,160\n" for i in range(8))
+    )
+    follow("A detector's boxes")
+    points = [face.landmarks + np.array([160 * i, 0]) for i, face in enumerate(drawn[56:])]
+    assert scatter(matrices(tmp_path / "found"), points).max() < 4
+    assert {row["status"] for row in table(tmp_path / "found/transforms.csv")} == {"ok"}
+    assert (tmp_path / "found/aligned/000.1.jpg").exists()
+    shapes = [Shape("000.jpg", some) for some in points]
+    write_landmarks(Location.of(tmp_path / "truth.csv"), Landmarks(shapes[::-1]))
+    assert json.loads(dfunnel("evaluate", "found", "--landmarks", "truth.csv").out)["lost_percent"] == 0
+    dfunnel("points", "found", "truth.csv", "-o", "aligned.csv")
+    carried = [shape.points for shape in read_landmarks(Location.of("aligned.csv")).shapes]
+    np.testing.assert_allclose(carried[::-1], move(matrices(tmp_path / "found"), np.array(points)), atol=1e-3)
+    assert "8 ok" in dfunnel("apply", "found", "photos", "-o", "again").err
+
+
+def test_the_python_page(tmp_path):
+    script = blocks((ROOT / "docs/python.md").read_text(), "python")
+    assert "assert" in script and subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
