@@ -164,7 +164,7 @@ class _Common:
         return self.data[24] == 16 if self.format == "PNG" else self.image.mode.startswith("I")
 
     def _opencv(self, flags: int) -> Array:
-        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNOREORIENTATION)
+        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
         if pixels is None:
             raise Unreadable("it is damaged or truncated")
         return pixels
