@@ -37,9 +37,9 @@ def test_loosely_framed_faces(model):
 
 
 def test_a_face_is_found_in_a_whole_photograph(model):
-    photo = np.full((420, 560, 3), 120, np.uint8)
-    photo[230:390, 350:510] = IMAGES[0]
-    assert errors(load(model).predict([photo]), POINTS[0] + [350, 230]) < 1.5
+    photos = np.full((8, 420, 560, 3), 120, np.uint8)
+    photos[:, 230:390, 350:510] = IMAGES[:8]
+    assert errors(load(model).predict(photos), POINTS[:8] + np.array([350, 230])).max() < 1.5
 
 
 def test_no_face_is_poor(model):

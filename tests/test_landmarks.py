@@ -74,6 +74,7 @@ def test_round_trips(tmp_path_factory, name, points):
             "line 7: there are 2 points, where the others have 1",
         ),
         ("a.csv", "file,a_x,a_y,b_x\na.png,1,2,3", "line 1: b_x has no partner"),
+        ("a.csv", "file,a_x,a_y\n,NA,NA\na.png,1,2", "line 2: the row names no image"),
         ("a.csv", "a.png,1,2,3,4", "header"),
         ("a.json", "{\n[", "line 2: this is not valid JSON"),
         ("a.json", "[1]", "not laid out as"),

@@ -27,7 +27,7 @@ JITTER = np.array([9, 9, 0.15, 0.1])  # shift in units, angle, log scale
 LEAST_SIGMA = 26.0  # units, added to the spread of the landmarks to make the window
 ZOOMS = (1.0, 0.79, 0.62)  # that the funnel starts from: new images are more often framed loosely than tightly
 ZOOM = 1.8  # between the sizes that a scan tries
-SMALLEST = 70, 1 / 4  # the least frame that a scan tries: in pixels, and of the image
+SMALLEST = 60, 1 / 5  # the least frame that a scan tries: in pixels, and of the image
 STARTS = 16  # the most that a search offers
 
 

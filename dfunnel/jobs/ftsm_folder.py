@@ -74,7 +74,7 @@ def train_folder(request: Request, landmarks: Location, segments: Location | Non
         "names_digest": digest_of(np.array([*examples.names, *examples.images.names])),
     }
     identity |= {"segments_digest": digest_of(examples.segments), **asdict(settings)}
-    listing = replace(listing, notes=listing.notes + examples.notes)
+    listing = replace(listing, collection=examples.images, notes=listing.notes + examples.notes)
     return run_job(request, listing, identity, steps, scratch_needed(len(examples.images)), [landmarks])
 
 

@@ -37,6 +37,7 @@ def read(location: Location) -> Landmarks:
         points = as_points([table.number(line, cells, column) for column in columns])
         extras = {"columns": {table.titles[column]: cells[column] for column in others}}
         name = "" if file is None else cells[file]
+        require(name or file is None, f"{table.at(line)}: the row names no image")
         shapes.append(Shape(name, points, table.at(line), _part(table, line, cells, part), box, extras=extras))
     return Landmarks(shapes, tuple(pairs))
 
