@@ -141,6 +141,7 @@ def apply(
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
     overwrite: o.Overwrite = False,
+    seed: o.Unseeded = 0,
     quiet: o.Quiet = False,
 ) -> None:
     """Warp masks and other companions as a run warped their twins."""
@@ -228,6 +229,7 @@ def fit(
     scratch: o.Scratch = None,
     seed: o.Unseeded = 0,
     overwrite: o.Overwrite = False,
+    no_images: o.Imageless = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Find the landmarks, pose and texture of new images."""

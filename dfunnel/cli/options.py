@@ -61,6 +61,7 @@ Scratch = Annotated[
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what dfunnel wrote there for another job.")]
 Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors.")]
+Imageless = Annotated[bool, Option("--no-images", hidden=True)]  # accepted by commands that write none anyway
 Unseeded = Annotated[int, Option("--seed", hidden=True)]  # accepted by commands that make no random choice
 
 

@@ -68,12 +68,14 @@ class Finder:
         return self._shapes(framed, poses)
 
     def nearby(self, picture: Picture) -> Array:
-        """Starts at other angles, sizes and shifts: as the examples were framed, and filling the image or box. The
-        first is just where the examples usually lay."""
+        """Starts at other angles, sizes and shifts: as the examples were framed, more loosely, and filling the image
+        or box. The first is just where the examples usually lay."""
         x, y, width, height = picture.box
         tight = _framing(self.prototype, picture, complex(x + width / 2, y + height / 2), 0.8 * np.sqrt(width * height))
         usual = self._as_usual(picture)
-        return np.vstack([self._shapes([usual], np.eye(3)), self._best([usual, tight], None)[:2]])
+        return np.vstack(
+            [self._shapes([usual], np.eye(3)), self._best([usual, self._as_usual(picture, ZOOMS[-1]), tight], None)[:2]]
+        )
 
     def anywhere(self, picture: Picture) -> Array:
         """Starts from a scan of the whole image or box."""
@@ -99,10 +101,13 @@ class Finder:
         shapes = np.concatenate([self._shapes([tile], poses) for tile, (poses, _) in zip(tiles, found, strict=True)])
         return shapes[np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")[:STARTS]]
 
-    def _as_usual(self, picture: Picture) -> Picture:
+    def _as_usual(self, picture: Picture, zoom: float = 1) -> Picture:
         (x, y, width, height), (across, down, size) = picture.box.tolist(), self.usual.tolist()
         return _framing(
-            self.prototype, picture, complex(x + across * width, y + down * height), size * (width * height) ** 0.5
+            self.prototype,
+            picture,
+            complex(x + across * width, y + down * height),
+            zoom * size * (width * height) ** 0.5,
         )
 
     def _shapes(self, framed: Sequence[Picture], poses: Array) -> Array:

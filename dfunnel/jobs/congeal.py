@@ -29,7 +29,6 @@ from dfunnel.rows import pick, spread
 from dfunnel.runtime.chunks import Chunk, Work
 from dfunnel.runtime.engine import Engine
 from dfunnel.store.scratch import ChunkCache
-from dfunnel.text import count
 
 SAMPLE = 256  # images that a level's window, codebook and first field are taken from
 
@@ -49,42 +48,25 @@ def scratch_needed(images: int, settings: Settings) -> int:
     return images * (WORKING_PIXELS + int(1.06 * MOST_CELLS) * -(-settings.clusters // WIDTH) * WIDTH)
 
 
-def require_enough(images: int, settings: Settings, fault: str = "") -> None:
-    least = MIN_IMAGES * settings.views
-    require(
-        images >= least, f"congealing needs at least {least} images, but {count(images, 'image')} can be read{fault}"
-    )
-
-
 def seeded_sample(rows: Array, size: int, seed: int) -> Array:
     return np.random.default_rng(seed).permutation(rows)[:size]
 
 
 def learning_set(images: Collection, settings: Settings, sample: int | None) -> Collection:
     """The images to congeal: all of them, or a sample."""
-    require_enough(len(images), settings)
-    require(
-        min(len(images), sample or len(images)) <= MOST_IMAGES,
-        f"a funnel is learned from at most {MOST_IMAGES:,} images; use --sample",
-    )
-    if sample is None or sample >= len(images):
+    size, least = len(images) if sample is None else min(len(images), sample), MIN_IMAGES * settings.views
+    require(size >= least, f"congealing needs at least {least} images to learn from, not {size}")
+    require(size <= MOST_IMAGES, f"a funnel is learned from at most {MOST_IMAGES:,} images; use --sample")
+    if size == len(images):
         return images
-    require(
-        sample >= MIN_IMAGES * settings.views,
-        f"the sample must be at least {MIN_IMAGES * settings.views} images, not {sample}",
-    )
-    return images[np.sort(seeded_sample(np.arange(len(images)), sample, settings.seed))]
+    return images[np.sort(seeded_sample(np.arange(len(images)), size, settings.seed))]
 
 
 def congeal(engine: Engine, images: Collection, settings: Settings) -> Congealed:
     work = engine.cut(images)
     copies, reading = Copies.ingest(engine, work)
     work, readable = replace(work, images=images.without_pixels()), reading.readable
-    require_enough(
-        readable.sum(),
-        settings,
-        "" if readable.all() else f" ({images.keys[readable.argmin()]}: {reading.faults[readable.argmin()]})",
-    )
+    reading.require(MIN_IMAGES * settings.views, images, "congealing")
     frame = Frame.of(reading.boxes[readable], settings.family.rescales)
 
     entrance: tuple[Gate, ...] = ()

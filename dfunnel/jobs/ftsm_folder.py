@@ -26,7 +26,7 @@ from dfunnel.jobs.previews import REPORT
 from dfunnel.jobs.summary import verdict_lines
 from dfunnel.jobs.train import scratch_needed, train
 from dfunnel.report.fit import fit_page, landmark_tile, story
-from dfunnel.report.page import choose_examples
+from dfunnel.report.page import Findings, choose_examples
 from dfunnel.results import Fit
 from dfunnel.rows import take
 from dfunnel.runtime.chunks import Chunk, Work
@@ -161,9 +161,8 @@ def _write_report(job: Job, model: Model, result: Fit, summary: list[str]) -> No
         story(model, picture, list(iterates(model, [picture], fit(model, [picture])[2])))
         for picture in read_for_fit(job.images[followed : followed + 1])[0]
     ]
-    (job.run.folder / REPORT).write(
-        fit_page(job.images, result, model, examples, tiles, steps, summary, job.command).encode()
-    )
+    page = fit_page(Findings(job.images, result, tiles, summary, job.command), model, steps)
+    (job.run.folder / REPORT).write(page.encode())
 
 
 def _tiles(chunk: Chunk) -> dict[int, tuple[Array]]:

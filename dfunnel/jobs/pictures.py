@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.errors import Failure, Unreadable
+from dfunnel.errors import Failure, Unreadable, require
 from dfunnel.geometry import Array
 from dfunnel.io.collection import Collection
 from dfunnel.io.original import CONTEXT
@@ -14,6 +14,7 @@ from dfunnel.rows import spread
 from dfunnel.runtime.chunks import Chunk, Work
 from dfunnel.runtime.engine import Engine
 from dfunnel.store.scratch import ChunkCache
+from dfunnel.text import count
 
 _HEADER = 17 * 8  # bytes before a stored copy's pixels: its shape, transform, box and original size
 
@@ -30,6 +31,11 @@ class Reading:
     def readable(self) -> Array:
         readable: Array = self.faults == ""
         return readable
+
+    def require(self, least: int, images: Collection, job: str) -> None:
+        found, first = int(self.readable.sum()), self.readable.argmin()
+        fault = f" ({images.keys[first]}: {self.faults[first]})" if self.faults[first] else ""
+        require(found >= least, f"{job} needs at least {least} images, but {count(found, 'image')} can be read{fault}")
 
     def verdicts(self, quality: Array, doubts: Array) -> tuple[Array, Array, Array, Array, Array]:
         """The columns of `Verdicts`, given the quality of each readable image and why it is poor."""

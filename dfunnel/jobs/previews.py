@@ -18,7 +18,7 @@ from dfunnel.jobs.folder import Job
 from dfunnel.jobs.pictures import read_pictures
 from dfunnel.report import figures
 from dfunnel.report.alignment import alignment_page
-from dfunnel.report.page import choose_examples
+from dfunnel.report.page import Findings, choose_examples
 from dfunnel.results import Alignment
 from dfunnel.rows import take
 from dfunnel.runtime.chunks import Chunk, Work
@@ -59,7 +59,9 @@ def write_alignment_report(
     means = (previews.sums / previews.counts.clip(1)[:, None, None, None, None]).round().astype(np.uint8)
     mean = cv2.resize(means[0, 1], model.canvas.size, interpolation=cv2.INTER_LINEAR)
     (job.run.folder / MEAN).write(encode(Raster(mean), "png"))
-    page = alignment_page(job.images, alignment, model, traces, examples, previews.tiles, means, summary, job.command)
+    page = alignment_page(
+        Findings(job.images, alignment, previews.tiles, summary, job.command), alignment, model, traces, means
+    )
     (job.run.folder / REPORT).write(page.encode())
 
 

@@ -7,7 +7,6 @@ from itertools import pairwise
 import numpy as np
 
 from dfunnel.congeal.frame import SPAN
-from dfunnel.errors import require
 from dfunnel.ftsm import lessons as teaching
 from dfunnel.ftsm.experts import Experts, as_bytes, train_expert
 from dfunnel.ftsm.finder import Finder, units, usual_framing
@@ -44,11 +43,7 @@ def train(engine: Engine, examples: Examples, settings: Settings) -> tuple[Model
     work = engine.cut(replace(examples.images, boxes=_boxes_round(shapes), paged=examples.boxes is None))
     copies, reading = Copies.ingest(engine, work)
     readable = reading.readable
-    fault = f" ({examples.images.keys[readable.argmin()]}: {reading.faults[readable.argmin()]})"
-    require(
-        readable.sum() >= MIN_EXAMPLES,
-        f"training needs at least {MIN_EXAMPLES} examples, but only {readable.sum()} can be read{fault}",
-    )
+    reading.require(MIN_EXAMPLES, examples.images, "training")
     work = replace(work, images=work.images.without_pixels(), members=readable)
     framings = np.c_[0 * reading.sizes, reading.sizes] if examples.boxes is None else examples.boxes
 

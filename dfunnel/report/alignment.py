@@ -13,35 +13,24 @@ from dfunnel.congeal.level import Level, placings
 from dfunnel.congeal.model import Model
 from dfunnel.congeal.trace import Trace
 from dfunnel.geometry import Array, similarity
-from dfunnel.io.collection import Collection
 from dfunnel.lanes import WIDTH
 from dfunnel.picture import Picture
 from dfunnel.report import figures
 from dfunnel.report.charts import entropy_chart
-from dfunnel.report.page import report
+from dfunnel.report.page import Findings, report
 from dfunnel.results import Alignment
 
 PATCH = 32  # pixels
 PATCH_IMAGES = 12  # whose best match for a cluster is averaged into its patch
 
 
-def alignment_page(
-    images: Collection,
-    alignment: Alignment,
-    model: Model,
-    traces: list[Trace],
-    examples: dict[str, Array],
-    tiles: dict[int, Any],
-    means: Array,
-    summary: list[str],
-    command: str,
-) -> str:
+def alignment_page(findings: Findings, alignment: Alignment, model: Model, traces: list[Trace], means: Array) -> str:
     views = [
         {"count": np.count_nonzero(alignment.view == number), "before": means[number, 0], "after": means[number, 1]}
         | _maps(view, traces[number] if traces else None)
         for number, view in enumerate(model.funnel.views)
     ]
-    return report("alignment.html", images, alignment, examples, tiles, summary, command, views=views)
+    return report("alignment.html", findings, views=views)
 
 
 def _maps(view: View, trace: Trace | None) -> dict[str, Any]:

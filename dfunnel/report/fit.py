@@ -10,26 +10,15 @@ from dfunnel.ftsm.linear import as_pairs
 from dfunnel.ftsm.model import Model
 from dfunnel.ftsm.texture import model_image, normalised_images
 from dfunnel.geometry import Array, move
-from dfunnel.io.collection import Collection
 from dfunnel.picture import Picture
 from dfunnel.report import figures
-from dfunnel.report.page import report
-from dfunnel.results import Fit
+from dfunnel.report.page import Findings, report
 
 SIDE, ZOOM = 220, 2
 SHOWN_POSES, SHOWN_TEXTURES = 4, 8
 
 
-def fit_page(
-    images: Collection,
-    result: Fit,
-    model: Model,
-    examples: dict[str, Array],
-    tiles: dict[int, Any],
-    stories: list[dict[str, Any]],
-    summary: list[str],
-    command: str,
-) -> str:
+def fit_page(findings: Findings, model: Model, stories: list[dict[str, Any]]) -> str:
     texture = model.texture
     eigenfaces = [
         cv2.resize(image * texture.mask, None, fx=ZOOM, fy=ZOOM)
@@ -38,12 +27,7 @@ def fit_page(
     poses = [pose_strip(model, component) for component in range(min(SHOWN_POSES, len(model.pose.spreads)))]
     return report(
         "fit.html",
-        images,
-        result,
-        examples,
-        tiles,
-        summary,
-        command,
+        findings,
         stories=stories,
         eigenfaces=eigenfaces,
         poses=poses,

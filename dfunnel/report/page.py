@@ -2,6 +2,8 @@
 
 import functools
 import platform
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -46,20 +48,24 @@ def choose_examples(verdicts: Verdicts) -> dict[str, Array]:
     return {"Worst": worst, "Typical": rest[middle : middle + TYPICAL], "Best": best[::-1]}
 
 
-def report(
-    template: str,
-    images: Collection,
-    verdicts: Verdicts,
-    examples: dict[str, Array],
-    tiles: dict[int, Any],
-    summary: list[str],
-    command: str,
-    **values: Any,
-) -> str:
+@dataclass(frozen=True)
+class Findings:
+    """What every report shows."""
+
+    images: Collection
+    verdicts: Verdicts
+    tiles: Mapping[int, tuple[Array, ...]]  # pictures of the rows that `choose_examples` chose
+    summary: list[str]
+    command: str
+
+
+def report(template: str, findings: Findings, **values: Any) -> str:
+    images, verdicts, summary = findings.images, findings.verdicts, findings.summary
+
     def entry(row: int) -> dict[str, Any]:
         part = "" if images.parts[row] == WHOLE else f" (part {images.parts[row]})"
         verdict = {"status": verdicts.status[row], "reason": verdicts.reason[row], "quality": verdicts.quality[row]}
-        return {"name": f"{images.keys[row]}{part}", "tiles": tiles.get(row, ()), **verdict}
+        return {"name": f"{images.keys[row]}{part}", "tiles": findings.tiles.get(row, ()), **verdict}
 
     unreadable, poor = np.flatnonzero(~verdicts.readable), np.flatnonzero(verdicts.status == POOR)
     libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, cv2, numba, dask, zarr))
@@ -67,11 +73,15 @@ def report(
         template,
         summary=summary,
         worked=np.mean(verdicts.status == OK) >= 0.8 and not any("run again" in line for line in summary),
-        galleries={title: [entry(row) for row in rows.tolist()] for title, rows in examples.items() if len(rows)},
+        galleries={
+            title: [entry(row) for row in rows.tolist()]
+            for title, rows in choose_examples(verdicts).items()
+            if len(rows)
+        },
         failures=[entry(row) for row in (*unreadable[:LISTED], *poor[verdicts.quality[poor].argsort()[:LISTED]])],
         failed=len(unreadable) + len(poor),
         histogram=quality_chart(verdicts),
-        command=command,
+        command=findings.command,
         versions=f"dfunnel {__version__}, Python {platform.python_version()}, {libraries}",
         **values,
     )
