@@ -49,7 +49,7 @@ def further(folder: Path, source: Path, counts: tuple[int, int], *command: objec
     return (costs[1].cpu - costs[0].cpu) / (counts[1] - counts[0])
 
 
-def bare_loop(source: Path, target: Path, count: int = 500) -> float:
+def bare_loop(source: Path, target: Path, count: int = 1000) -> float:
     """The floor for writing: read, decode, warp, encode and write."""
     target.mkdir(exist_ok=True)
 
@@ -81,28 +81,12 @@ def headline(folder: Path) -> None:
     unit, counts = decode(), (1000, 7000)
     row("one decode, ms", 1000 * unit)
     row("congeal", further(folder, FACES, counts, "congeal", ..., "--no-images") / unit)
-    row("funnel", (plain := further(folder, FACES, counts, "funnel", funnel(folder), ..., "--no-images")) / unit)
+    row("funnel", further(folder, FACES, counts, "funnel", funnel(folder), ..., "--no-images") / unit)
     for source in (WILD / "test/images", FACES):
         row(
             f"ftsm fit, {source.parent.name}",
             further(folder, source, counts, "ftsm", "fit", wild_model(folder)[0], ...) / unit,
         )
-    floor = bare_loop(FACES, folder / "bare")
-    row(
-        "writing aligned images, over the bare loop",
-        (further(folder, FACES, counts, "funnel", funnel(folder), ...) - plain) / floor,
-    )
-    costs = []
-    for count in counts:
-        dfunnel(
-            "funnel",
-            funnel(folder),
-            images := linked(folder / f"faces-images-{count}", FACES, count),
-            "--no-images",
-            out=folder / "twin",
-        )
-        costs.append(dfunnel("apply", folder / "twin", images, out=folder / "out", repeats=2).cpu)
-    row("apply, over the bare loop", (costs[1] - costs[0]) / (counts[1] - counts[0]) / floor)
     whole = dfunnel("congeal", FACES, "--workers", 2, out=folder / "out", repeats=3)
     row(
         "congeal of 1,000 faces: seconds, decodes an image, GB",
@@ -114,6 +98,21 @@ def headline(folder: Path) -> None:
     twenty = dfunnel("funnel", funnel(folder), linked(folder / "twenty", FACES, 20), out=folder / "out", repeats=5).wall
     row("funnel of 20: seconds, over the imports", twenty, twenty / imports)
     row("--help, seconds", min(timed(*DFUNNEL, "--help").wall for _ in range(5)))
+
+
+def writing(folder: Path) -> None:
+    """CPU for each further aligned image, over that of a bare loop; both on one thread."""
+    counts, one, costs = (1000, 7000), ("--workers", 1), []
+    plain, written = (
+        further(folder, FACES, counts, "funnel", funnel(folder), ..., *one, *extra) for extra in (["--no-images"], [])
+    )
+    for count in counts:
+        images = linked(folder / f"faces-images-{count}", FACES, count)
+        dfunnel("funnel", funnel(folder), images, "--no-images", out=folder / "twin")
+        costs.append(dfunnel("apply", folder / "twin", images, *one, out=folder / "out", repeats=2).cpu)
+    row("the bare loop, ms", 1000 * (floor := bare_loop(FACES, folder / "bare")))
+    row("writing in funnel", (written - plain) / floor)
+    row("apply", (costs[1] - costs[0]) / (counts[1] - counts[0]) / floor)
 
 
 def growth(folder: Path) -> None:
@@ -244,4 +243,4 @@ def places(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    choose({section.__name__: section for section in (headline, growth, inputs, python, peers, places)})
+    choose({section.__name__: section for section in (headline, writing, growth, inputs, python, peers, places)})

@@ -31,7 +31,11 @@ class Lessons:
     @classmethod
     def draw(cls, prototype: Array, shapes: Array, rng: np.random.Generator) -> "Lessons":
         """In the order of their examples. Half are mirrored, if the object is symmetric."""
-        count = min(max(LESSONS, 2 * len(shapes)), LESSONS_AN_IMAGE * len(shapes), MOST_DESCRIPTORS // len(prototype))
+        count = min(
+            max(LESSONS, min(len(shapes), LESSONS) * 2),
+            LESSONS_AN_IMAGE * len(shapes),
+            MOST_DESCRIPTORS // len(prototype),
+        )
         examples = np.sort(np.resize(rng.permutation(len(shapes)), count))
         stretch, shear = STRETCH * rng.normal(size=(2, count)) * [[1], [0.6]]
         distortions = np.tile(np.eye(3), (count, 1, 1))

@@ -16,6 +16,10 @@ from threadpoolctl import threadpool_limits
 from dfunnel.errors import Refusal, require, require_range
 from dfunnel.io.location import Location
 
+_CONFIG = {
+    "distributed.admin.large-graph-warning-threshold": "1TB",  # a model is sent as a task, on purpose
+    "distributed.admin.low-level-log-length": 0,  # or the last thousand messages are kept, with all their arrays
+}
 _LOCAL_CONFIG = {
     "distributed.worker.profile.enabled": False,  # it samples every thread's stack a hundred times a second
     "distributed.admin.system-monitor.gil.enabled": False,
@@ -72,7 +76,7 @@ def connect(resources: Resources) -> Iterator[tuple[Client, bool]]:
     reuse_memory()
     with ExitStack() as stack:
         stack.enter_context(single_threaded())
-        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}))
+        stack.enter_context(dask.config.set(_CONFIG))
         if not resources.scheduler and (client := open_client()):
             yield client, False
             return
