@@ -1,6 +1,6 @@
 """A collection of images: a row for each, and the way to its pixels. Any slice of one can be sent to a worker."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -9,7 +9,7 @@ import numpy as np
 
 from dfunnel.errors import Failure, Unreadable
 from dfunnel.geometry import Array
-from dfunnel.io.decode import InMemory, open_image
+from dfunnel.io.decode import Decoder, InMemory, open_image
 from dfunnel.io.location import Location
 from dfunnel.io.original import File, Original
 from dfunnel.rows import take
@@ -61,21 +61,24 @@ class Collection:
         return replace(self, origin=None) if self.in_memory or hasattr(self.origin, "dask") else self
 
     def originals(self) -> Iterator[Original]:
-        file, last = None, None
         if self.origin is None:
             raise Failure("working copies were lost from the scratch space; run the job again")
-        runs = self.keys[np.r_[True, self.keys[1:] != self.keys[:-1]]] if len(self) else self.keys
-        arrays = iter(()) if isinstance(self.origin, Location) else self._arrays(runs)
-        for row, (key, part) in enumerate(zip(self.keys.tolist(), self.parts.tolist(), strict=True)):
-            if file is None or key != last:
-                opener = (
-                    partial(open_image, self.origin / key)
-                    if isinstance(key, str)
-                    else partial(InMemory, next(arrays)[1])
-                )
-                file, last = File(partial(_refuse, self.faults[key]) if key in self.faults else opener), key
+        starts = np.r_[True, self.keys[1:] != self.keys[:-1]][: len(self)]  # where the next file begins
+        files = self._files(self.keys[starts])
+        for row, part in enumerate(self.parts.tolist()):
+            if starts[row]:
+                file = next(files)
             box = None if self.boxes is None or np.isnan(self.boxes[row, 0]) else self.boxes[row]
             yield Original(file, part if (box is None or self.paged) and part != WHOLE else None, box)
+
+    def _files(self, keys: Array) -> Iterator[File]:
+        def file(key: Any, opener: Callable[[], Decoder]) -> File:
+            return File(partial(_refuse, self.faults[key]) if key in self.faults else opener)
+
+        if not isinstance(self.origin, Location):
+            return (file(key, partial(InMemory, pixels)) for key, pixels in self._arrays(keys))
+        files = (file(key, partial(open_image, self.origin / key)) for key in keys)
+        return files if self.origin.is_local else self.origin.each(File.fetched, files)
 
     def _arrays(self, keys: Array) -> Iterator[tuple[int, Array]]:
         if self.in_memory or isinstance(self.origin, _Lazy):

@@ -6,7 +6,6 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -73,7 +72,7 @@ def _from_path(location: Location, avoid: Iterable[Location]) -> Listing:
             root, names = location.parent, [location.name]
         else:
             root, names = _below_root(read_file_list(location, IMAGE_SUFFIXES), location.parent)
-        entries = [(name, stamp_of(root / name)) for name in dict.fromkeys(names)]
+        entries = list(root.each(lambda name: (name, stamp_of(root / name)), dict.fromkeys(names)))
     else:
         require(glob.has_magic(location.url), f"{location} does not exist")
         root = location
@@ -108,17 +107,10 @@ def _images_among(root: Location, entries: Iterable[Entry], notes: list[str]) ->
     images, others = list[Entry](), list[Entry]()
     for entry in entries:
         (images if entry[0][entry[0].rfind(".") :].lower() in IMAGE_SUFFIXES else others).append(entry)
-    verdicts = _each(root, lambda entry: _is_image(root / entry[0]), others)
+    verdicts = list(root.each(lambda entry: _is_image(root / entry[0]), others))
     if skipped := [name for (name, _), verdict in zip(others, verdicts, strict=True) if not verdict]:
         notes.append(f"left out {count(len(skipped), 'file')} that held no image, such as {min(skipped)}")
     return images + [entry for entry, verdict in zip(others, verdicts, strict=True) if verdict]
-
-
-def _each(root: Location, function: Any, items: list[Any]) -> list[Any]:
-    if root.is_local:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(32) as pool:  # each is a round trip
-        return list(pool.map(function, items))
 
 
 def _below_root(paths: list[str], home: Location | None) -> tuple[Location, list[str]]:
@@ -153,7 +145,7 @@ def _paged(collection: Collection) -> Collection:
 
     rows = [row for row, key in enumerate(collection.keys) if key.lower().endswith(PAGED)]
     counts = np.ones(len(collection), int)
-    counts[rows] = _each(collection.origin, pages, collection.keys[rows].tolist())
+    counts[rows] = list(collection.origin.each(pages, collection.keys[rows].tolist()))
     numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
     return replace(
         collection, keys=collection.keys.repeat(counts), parts=np.where(counts.repeat(counts) > 1, numbers, WHOLE)

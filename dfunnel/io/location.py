@@ -8,16 +8,22 @@ import posixpath
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from urllib.parse import unquote
 
 import fsspec
 
 from dfunnel.errors import Refusal
 from dfunnel.text import redact
+
+AHEAD = 16  # requests to a remote store at once
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True, repr=False)
@@ -142,6 +148,19 @@ class Location:
                 shutil.rmtree(self.path)
             elif files := self.fs.find(self.path):
                 self.fs.rm([glob.escape(file) for file in files])
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """`map` for work on the files below here. On a remote store each is a round trip, so several run ahead."""
+        if self.is_local:
+            yield from map(function, items)
+            return
+        with ThreadPoolExecutor(AHEAD) as pool:
+            pending: deque[Future[R]] = deque()
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > AHEAD:
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
 
     def store(self, read_only: bool = True) -> Any:
         """This folder as a Zarr store."""

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 import cv2
@@ -24,21 +24,26 @@ class File:
 
     def __init__(self, opener: Callable[[], Decoder]) -> None:
         self._opener = opener
+        self._decoder: Decoder | None = None
         self._last: tuple[object, Any] = (None, None)
 
-    @cached_property
+    @property
     def decoder(self) -> Decoder:
-        return self._opener()
+        self._decoder = self._decoder or self._opener()
+        return self._decoder
+
+    def fetched(self) -> "File":
+        """Opened now. An error will come again, where it can be explained."""
+        with suppress(Exception):
+            _ = self.decoder
+        return self
 
     def remembered(self, key: object, decode: Callable[[], T]) -> T:
         if self._last[0] != key:
-            self.forget()
+            self._last = (None, None)  # before the next is decoded, not after
             self._last = key, decode()
         result: T = self._last[1]
         return result
-
-    def forget(self) -> None:
-        self._last = (None, None)
 
 
 @dataclass(frozen=True)

@@ -27,13 +27,14 @@ class FileWriter:
     format: str | None
 
     def write(self, chunk: Chunk, names: Array, alignment: Alignment) -> Alignment:
-        for row, raster, labels in self.resample(chunk.images, alignment):
-            (self.folder / names[row]).put(encode(raster, self.format, labels))
+        aligned = self.resample(chunk.images, alignment)
+        files = ((self.folder / names[row], encode(raster, self.format, labels)) for row, raster, labels in aligned)
+        list(self.folder.each(lambda file: file[0].put(file[1]), files))
         return alignment
 
     def holds(self, chunk: Chunk, alignment: Alignment) -> bool:
         """Whether what an earlier attempt wrote for this chunk is still there."""
-        return all((self.folder / name).exists() for name in chunk.rows[0][alignment.readable])
+        return all(self.folder.each(lambda name: (self.folder / name).exists(), chunk.rows[0][alignment.readable]))
 
     def publish(self, run: Run) -> None:
         run.publish(FILES)

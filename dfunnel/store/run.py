@@ -178,8 +178,7 @@ def _clear(folder: Location, record: Record, inputs: Sequence[Location]) -> None
         )
     record.finished, record.version = False, ""  # so that a stop part of the way through is cleared again
     (folder / RECORD).write(json.dumps(asdict(record)).encode())
-    for name in names:
-        (folder / name).remove()
+    list(folder.each(lambda name: (folder / name).remove(), names))
     if folder.is_local:
         for top in tops:
             for path, _, _ in os.walk((folder / top).path, topdown=False):
