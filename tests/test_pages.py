@@ -58,7 +58,7 @@ def test_the_report(page, images, model, tmp_path, command):
 
 def watch(page, images, out, *options):
     (images / f"0{HOSTILE}").write_bytes(b"")
-    for copy in range(60):
+    for copy in range(200):  # enough that the job outlasts the look at it
         shutil.copytree(images, images.parent / "many" / str(copy), copy_function=os.link)
     job = subprocess.Popen(
         [*COMMAND, "congeal", images.parent / "many", "-o", out, *options], stderr=subprocess.PIPE, text=True
