@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from dfunnel.errors import require
 from dfunnel.estimators.base import Estimator, Images, Path, collect
-from dfunnel.ftsm.fit import fit, iterates
+from dfunnel.ftsm.fit import accepted, fit
 from dfunnel.ftsm.linear import as_pairs
 from dfunnel.ftsm.model import Model
 from dfunnel.ftsm.settings import Settings
@@ -115,7 +115,7 @@ class FTSM(Estimator):
                 self.model_image(state.alpha[0], state.gamma[0]),
                 normalised_images(model.pose, pictures, state.shapes, ZOOM)[0],
             )
-            for state in {int(state.steps[0]): state for state in iterates(model, pictures, start)}.values()
+            for state in accepted(model, pictures[0], start)
         ]
 
     def model_image(self, alpha: ArrayLike = (), gamma: ArrayLike = ()) -> Array:

@@ -56,6 +56,11 @@ def iterates(model: Model, pictures: Sequence[Picture], starts: Array) -> Iterat
                 break
 
 
+def accepted(model: Model, picture: Picture, start: Array) -> list[State]:
+    """One picture's start and each step that it took, without the repeats that rejected steps leave."""
+    return list({int(state.steps[0]): state for state in iterates(model, [picture], start)}.values())
+
+
 def fit(model: Model, pictures: Sequence[Picture]) -> tuple[State, Array, Array]:
     """Each picture's final state, its quality, and the start that led there."""
     if len(pictures) > BATCH:

@@ -14,7 +14,7 @@ import numpy as np
 from dfunnel.descriptors import ORIENTATIONS, RIM, STRIDE, cell_histograms
 from dfunnel.ftsm.experts import Experts
 from dfunnel.ftsm.linear import Linear, as_pairs, as_reals, from_reals
-from dfunnel.ftsm.shapes import placement, with_context
+from dfunnel.ftsm.shapes import normalised, placement, with_context
 from dfunnel.geometry import Array, similarity
 from dfunnel.lanes import WIDTH, kernel, load, root, splat, store, total
 from dfunnel.picture import Picture
@@ -60,10 +60,8 @@ class LearnedMatcher:
 
 
 def inputs(prototype: Array, evidence: Array, shapes: Array) -> Array:
-    factors, shifts = placement(prototype, shapes)
-    return np.concatenate(
-        [evidence, SHAPE_WEIGHT * as_reals((shapes - shifts) / factors - prototype)], axis=1, dtype=np.float32
-    )
+    offsets = as_reals(normalised(prototype, shapes) - prototype)
+    return np.concatenate([evidence, SHAPE_WEIGHT * offsets], axis=1, dtype=np.float32)
 
 
 def describe(

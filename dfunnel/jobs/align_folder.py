@@ -19,7 +19,7 @@ from dfunnel.jobs.folder import Job, Request, run_job
 from dfunnel.jobs.funnel import finish, funnel
 from dfunnel.jobs.previews import MEAN, REPORT, write_alignment_report
 from dfunnel.jobs.resample import Resampler
-from dfunnel.jobs.summary import verdict_lines
+from dfunnel.jobs.summary import require_readable, verdict_lines
 from dfunnel.jobs.writers import FORMATS, Writer, prepare_writer
 from dfunnel.results import OK, Alignment
 from dfunnel.runtime.chunks import Work
@@ -81,7 +81,7 @@ def _deliver(job: Job, model: Model, writing: Writing, congealed: Congealed | No
         alignment = finish(engine, model, congealed, work, writer, names)
     else:
         alignment = funnel(engine, model, work, writer, names)
-    require(alignment.readable.any(), f"none of the images can be read ({job.images.keys[0]}: {alignment.reason[0]})")
+    require_readable(job.images, alignment)
 
     traces = congealed.traces if congealed else []
     summary = verdict_lines(job.images, alignment) + _remarks(model, alignment, traces)

@@ -18,7 +18,7 @@ from dfunnel.io.listing import Listing, digest_of, find_images
 from dfunnel.io.location import Location
 from dfunnel.runtime.cluster import Resources, connect
 from dfunnel.runtime.engine import Engine, start_engine
-from dfunnel.store.run import Run, open_run
+from dfunnel.store.run import LEASE, Run, open_run
 from dfunnel.text import count, in_bytes, redact
 
 
@@ -78,7 +78,7 @@ def run_job(
             "the scratch space",
             "choose another place with --scratch, or learn from fewer images with --sample",
         )
-        paths = [("the output folder", output / ".lease"), *_visible(images, Location.of(request.images))]
+        paths = [("the output folder", output / LEASE), *_visible(images, Location.of(request.images))]
         with start_engine(
             connection, request.resources.quiet, run.scratch, [*paths, _probe(run.scratch)], run.lease.check
         ) as engine:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dfunnel.errors import require, require_choice
-from dfunnel.ftsm.fit import fit, iterates
+from dfunnel.errors import require_choice
+from dfunnel.ftsm.fit import accepted, fit
 from dfunnel.ftsm.model import Model
 from dfunnel.ftsm.settings import Settings
 from dfunnel.geometry import Array
@@ -23,7 +23,7 @@ from dfunnel.jobs.examples import Examples, read_segments
 from dfunnel.jobs.fit import Drawings, fit_all, read_for_fit
 from dfunnel.jobs.folder import Job, Request, run_job
 from dfunnel.jobs.previews import REPORT
-from dfunnel.jobs.summary import verdict_lines
+from dfunnel.jobs.summary import require_readable, verdict_lines
 from dfunnel.jobs.train import scratch_needed, train
 from dfunnel.report.fit import fit_page, landmark_tile, story
 from dfunnel.report.page import Findings, choose_examples
@@ -92,7 +92,7 @@ def fit_folder(request: Request, saved: Location, changes: dict[str, Any], extra
             names = np.array(output_names(images.names, images.parts.tolist(), ".png", run.is_caseless), object)
             run.claim(f"{folder}/{name}" for folder in folders for name in names)
         result = fit_all(job.engine, model, job.engine.cut(images), drawings, names)
-        require(result.readable.any(), f"none of the images can be read ({images.keys[0]}: {result.reason[0]})")
+        require_readable(images, result)
         summary = verdict_lines(images, result)
         run.claim([REPORT, PARAMETERS, LANDMARKS])
         _write_report(job, model, result, summary)
@@ -158,7 +158,7 @@ def _write_report(job: Job, model: Model, result: Fit, summary: list[str]) -> No
     work = Work(job.images[rows], max(1, len(rows) // job.engine.threads), (rows, result.landmarks[rows]))
     tiles = job.engine.reduce("report", _tiles, work, partial(reduce, or_))
     steps = [
-        story(model, picture, list(iterates(model, [picture], fit(model, [picture])[2])))
+        story(model, picture, accepted(model, picture, fit(model, [picture])[2]))
         for picture in read_for_fit(job.images[followed : followed + 1])[0]
     ]
     page = fit_page(Findings(job.images, result, tiles, summary, job.command), model, steps)

@@ -13,7 +13,7 @@ from dfunnel.io.landmarks.match import Rows
 from dfunnel.io.location import Location
 from dfunnel.io.names import folded, output_names, stem
 from dfunnel.io.transforms import read_transforms
-from dfunnel.results import Alignment
+from dfunnel.results import UNREADABLE, Alignment
 from dfunnel.store.run import finished_run
 from dfunnel.text import count
 
@@ -36,7 +36,7 @@ def carry_points(run: Location, source: Location, target: Location, inverse: boo
     names = images.names if inverse or target.suffix == ".csv" else aligned_names
     shapes = []
     for shape, row in pairs:
-        if alignment.status[row] != "unreadable":
+        if alignment.status[row] != UNREADABLE:
             original: Size = tuple(alignment.sizes[row].tolist())
             matrix = square(alignment.matrices[row])
             part = WHOLE if names is aligned_names else int(images.parts[row])

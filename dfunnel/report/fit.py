@@ -47,7 +47,7 @@ def landmark_tile(picture: Picture, points: Array, around: Array | None = None) 
 
 def story(model: Model, picture: Picture, states: list[State]) -> dict[str, Any]:
     """One fit: its start and its accepted steps, and the model's account of where it ended."""
-    last, taken = states[-1], {int(state.steps[0]): state for state in states}
+    last = states[-1]
     around = as_pairs(last.shapes[0])
     return {
         "steps": [
@@ -55,7 +55,7 @@ def story(model: Model, picture: Picture, states: list[State]) -> dict[str, Any]
                 landmark_tile(picture, as_pairs(state.shapes[0]), around),
                 f"{f'Step {step}' if step else 'Start'}: S = {state.s[0]:.2f}",
             )
-            for step, state in taken.items()
+            for step, state in enumerate(states)
         ],
         "model": model_image(model.pose, model.texture, last.alpha[0], last.gamma[0], ZOOM),
         "normalised": normalised_images(model.pose, [picture], last.shapes, ZOOM)[0],
