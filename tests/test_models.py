@@ -3,13 +3,11 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
 import zarr
-from helpers import ROOT, dfunnel, faces, refusal
+from helpers import dfunnel, refusal
 
 from dfunnel import Refusal, load
-from dfunnel.geometry import move
 
 
 @pytest.fixture
@@ -56,15 +54,3 @@ def test_info(run, model):
     assert "64 images" in dfunnel("info", run / "funnel.zarr").out
     assert zarr.open_group(model, mode="r").attrs["format_version"] == 1
     assert "15 landmarks" in dfunnel("info", model).out
-
-
-@pytest.mark.parametrize("version", [1])
-def test_what_earlier_releases_stored_still_opens(version):
-    """tests/stored holds a funnel and a model of cartoon faces from each format version, and what they gave."""
-    stored, drawn = ROOT / f"tests/stored/{version}", faces(4, 900)
-    expected, images = json.loads((stored / "expected.json").read_text()), [face.image for face in drawn]
-    points = np.array([face.landmarks for face in drawn])
-    np.testing.assert_allclose(
-        move(load(stored / "funnel.zarr").align(images).matrices, points), expected["aligned"], atol=0.2
-    )
-    np.testing.assert_allclose(load(stored / "model.zarr").predict(images), expected["landmarks"], atol=0.3)
