@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.geometry import Array
+from dfunnel.geometry.matrices import Array
 from dfunnel.text import count
 
 OK, POOR, UNREADABLE = "ok", "poor", "unreadable"
@@ -12,7 +12,7 @@ BLANK = "it is blank"
 
 
 @dataclass(frozen=True, repr=False)
-class Verdicts:
+class Results:
     status: Array  # "ok", "poor" or "unreadable"
     reason: Array  # why it is not "ok"
     quality: Array  # higher is better; NaN for an unreadable image
@@ -41,23 +41,23 @@ class Verdicts:
         return f"{count(len(self), 'image')}: {counts}"
 
     def _repr_html_(self) -> str:
-        from dfunnel.report.page import notebook
+        from dfunnel.pages.page import notebook
 
         return notebook(self)
 
 
 @dataclass(frozen=True, repr=False)
-class Alignment(Verdicts):
+class Alignment(Results):
     matrices: Array  # (N, 2, 3): `cv2.warpAffine(original, matrix, size)` gives the aligned image
     view: Array  # -1 for an unreadable image
 
-    def condemn(self, row: int, reason: str) -> None:
+    def mark_unreadable(self, row: int, reason: str) -> None:
         self.status[row], self.reason[row] = UNREADABLE, reason
         self.quality[row], self.matrices[row], self.view[row] = np.nan, np.nan, -1
 
 
 @dataclass(frozen=True, repr=False)
-class Fit(Verdicts):
+class Fit(Results):
     landmarks: Array  # (N, L, 2), in the originals' pixels
     alpha: Array  # texture parameters
     gamma: Array  # pose parameters

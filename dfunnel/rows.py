@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from dfunnel.geometry import Array
+from dfunnel.geometry.matrices import Array
 
 T = TypeVar("T")
 

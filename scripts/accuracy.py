@@ -12,7 +12,7 @@ from measuring import DATA, FACES, choose, dfunnel, row
 
 from dfunnel import Congealer
 from dfunnel.congeal.field import entropy, mean_field
-from dfunnel.geometry import MIRROR, scale_of, similarity
+from dfunnel.geometry.matrices import MIRROR, scale_of, similarity
 
 
 def score(measure: str, name: str, table: Path, only: list[Path] | None = None) -> dict[str, float]:

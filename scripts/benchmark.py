@@ -19,8 +19,8 @@ from measuring import DATA, DFUNNEL, FACES, Cost, choose, cpu_each, decode, dfun
 
 import dfunnel as library
 from dfunnel import cartoons
-from dfunnel.io.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
-from dfunnel.io.location import Location
+from dfunnel.annotations.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
+from dfunnel.files.location import Location
 
 WILD = DATA / "wild"
 TURN = cv2.getRotationMatrix2D((60, 60), 5, 1.02)

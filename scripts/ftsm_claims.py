@@ -7,23 +7,23 @@ import numpy as np
 from measuring import DATA, row
 
 from dfunnel import FTSM
+from dfunnel.annotations.landmarks import read_landmarks
+from dfunnel.annotations.scores import landmark_scores
+from dfunnel.files.location import Location
 from dfunnel.ftsm.fit import iterates
 from dfunnel.ftsm.linear import as_complex
 from dfunnel.ftsm.model import Model
 from dfunnel.ftsm.shapes import placement
 from dfunnel.ftsm.texture import normalised_images
-from dfunnel.io.landmarks import read_landmarks
-from dfunnel.io.listing import find_images
-from dfunnel.io.location import Location
+from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.images.listing import find_images
 from dfunnel.jobs.fit import read_for_fit
-from dfunnel.picture import Picture
-from dfunnel.report.fit import pose_strip
-from dfunnel.scores import landmark_scores
+from dfunnel.pages.fit import pose_strip
 
 MOVED = 3 + 12  # the frame, and this many pose components less three
 
 
-def gauss_newton(model: Model, picture: Picture, shape: np.ndarray) -> np.ndarray:
+def gauss_newton(model: Model, picture: WorkingImage, shape: np.ndarray) -> np.ndarray:
     """The baseline: minimise S_text alone, with α projected out, by damped Gauss–Newton on numerical derivatives."""
     pose, texture = model.pose, model.texture
     units = np.r_[[0.05] * 3, pose.spreads][:MOVED, None] * pose.basis[:MOVED]

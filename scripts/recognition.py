@@ -12,8 +12,8 @@ from measuring import DATA, FACES
 from sklearn.metrics import RocCurveDisplay
 
 from dfunnel import Congealer
-from dfunnel.descriptors import cell_histograms
-from dfunnel.io.listing import find_images
+from dfunnel.features.histograms import cell_histograms
+from dfunnel.images.listing import find_images
 
 MIDDLE = np.s_[76:180, 83:167]  # of a 250 × 250 frame: brows to chin
 

@@ -18,7 +18,7 @@ from PIL import Image
 
 from dfunnel import cartoons
 from dfunnel.cli import main
-from dfunnel.geometry import move
+from dfunnel.geometry.matrices import move
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("DFUNNEL_DATA", ROOT.parent / "shared" / "data"))

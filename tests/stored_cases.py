@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from dfunnel import cartoons
-from dfunnel.geometry import move
+from dfunnel.geometry.matrices import move
 
 SIDE = 96
 PROBES = np.array([[30.0, 30], [66, 30], [48, 70]])

@@ -15,7 +15,7 @@ from distributed import Client
 from helpers import COMMAND, dfunnel, matrices, refusal, start_cluster, table, wait_for
 
 from dfunnel import Congealer
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
 from dfunnel.runtime import preflight
 from dfunnel.runtime.engine import Engine
 from dfunnel.store import lease

@@ -14,7 +14,7 @@ import zarr
 from helpers import dfunnel, faces, matrices, refusal, save, scatter, table
 from PIL import Image
 
-from dfunnel.geometry import move
+from dfunnel.geometry.matrices import move
 
 
 @pytest.fixture

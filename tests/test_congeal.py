@@ -6,7 +6,7 @@ import pytest
 from helpers import dfunnel, faces, matrices, save, scatter, table
 
 from dfunnel import Congealer
-from dfunnel.geometry import MIRROR, angle_of, determinant, move, scale_of, similarity
+from dfunnel.geometry.matrices import MIRROR, angle_of, determinant, move, scale_of, similarity
 
 CENTRE = similarity(79.5, 79.5)
 PROBES = np.array([[60, 60], [100, 60], [80, 105.0]])

@@ -11,9 +11,9 @@ import pytest
 from helpers import ROOT, dfunnel, matrices, save, scatter, table
 from PIL import Image
 
-from dfunnel.geometry import move
-from dfunnel.io.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
-from dfunnel.io.location import Location
+from dfunnel.annotations.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import move
 
 
 def blocks(text, language):

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dfunnel.congeal.family import MAX_ZOOM, Family, recentring
-from dfunnel.geometry import MIRROR, angle_of, fit_similarity, move, resizing, scale_of, similarity
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import MIRROR, angle_of, fit_similarity, move, resizing, scale_of, similarity
+from dfunnel.geometry.working_image import WorkingImage
 
 shifts = st.floats(-500, 500)
 parameters = st.tuples(shifts, shifts, st.floats(-3.1, 3.1), st.floats(0.1, 10))
@@ -48,7 +48,7 @@ def test_a_view_keeps_pixel_centres_at_every_scale(scale, angle):
     spot = np.zeros((301, 255), np.float32)
     spot[140, 111] = 1
     spot = cv2.GaussianBlur(spot, (0, 0), 12)
-    picture = Picture(
+    picture = WorkingImage(
         (spot / spot.max() * 255).astype(np.uint8), resizing(0.5, 0.5), np.array([0, 0, 510, 602]), (510, 602)
     )
     to_original = similarity(222.5, 280.5, angle, 2 * scale) @ similarity(-60, -60)

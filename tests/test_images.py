@@ -12,11 +12,11 @@ import tifffile
 from helpers import dfunnel, faces, matrices, refusal, table
 from PIL import Image, ImageCms
 
-from dfunnel.geometry import move, similarity
-from dfunnel.io import decode
-from dfunnel.io.listing import find_images
-from dfunnel.io.raster import Raster
-from dfunnel.io.warp import warp_image
+from dfunnel.geometry.matrices import move, similarity
+from dfunnel.images import decode
+from dfunnel.images.listing import find_images
+from dfunnel.images.raster import Raster
+from dfunnel.images.resample import warp_image
 
 pillow_heif.register_heif_opener()
 FACE = faces(1, 500, size=200)[0]

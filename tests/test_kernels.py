@@ -8,14 +8,15 @@ from hypothesis import strategies as st
 from scipy.ndimage import map_coordinates
 from scipy.spatial.distance import cdist
 
-from dfunnel.congeal import codebook, field, search
+from dfunnel.congeal import field, search
 from dfunnel.congeal.family import Family
-from dfunnel.congeal.frame import Grid
-from dfunnel.descriptors import cell_histograms
+from dfunnel.features import sift as codebook
+from dfunnel.features.histograms import cell_histograms
 from dfunnel.ftsm import learned, measure
 from dfunnel.ftsm.linear import Linear
-from dfunnel.ftsm.warp import warp_weights
-from dfunnel.picture import Picture
+from dfunnel.ftsm.morphing import warp_weights
+from dfunnel.geometry.frame import Grid
+from dfunnel.geometry.working_image import WorkingImage
 
 seeds = st.integers(0, 10_000)
 
@@ -36,7 +37,7 @@ def test_cells_split_each_gradient_between_two_orientations(seed, rows, columns)
 
 @pytest.mark.parametrize("clusters", [2, 12, 32, 50])
 def test_posteriors_are_soft_assignments(clusters):
-    picture = Picture(noise(0, (60, 60)), np.eye(3), np.array([0, 0, 60, 60]), (60, 60))
+    picture = WorkingImage(noise(0, (60, 60)), np.eye(3), np.array([0, 0, 60, 60]), (60, 60))
     grid = Grid.covering(np.array([8.0, 8]), np.array([44.0, 50]), 2)
     view = codebook._views([picture], np.eye(3)[None], grid)[0]
     descriptors = codebook.descriptors(view, *np.indices(grid.size[::-1]).reshape(2, -1))
@@ -76,7 +77,7 @@ def test_likelihood_is_equation_2_against_the_mean_distribution(seed):
     expected = np.einsum(
         "bkn,bnk,n", read(cells.terms) / 255, np.log(soft.reshape(2, -1, 32)[:, cells.places] / mean), cells.weights
     )
-    assert search.likelihoods(x[None], warp[None], search.make_guide(d, weights, cells))[0] == pytest.approx(
+    assert search.likelihoods(x[None], warp[None], search.newton_system(d, weights, cells))[0] == pytest.approx(
         expected, abs=1e-3
     )
 
@@ -97,7 +98,7 @@ def test_a_step_is_fisher_scoring(seed):
     step = -search.GAIN * np.linalg.solve(np.einsum("ibnk,jbnk->ij", scores, jacobian) + stiffness, pull)
     step /= max(1, np.sqrt(step @ cells.gram @ step))
     change = np.c_[warp[:, :2] @ (cells.projection @ step).reshape(2, 6)[:, :3], (bending @ step).reshape(2, 6)]
-    found = search.climb(x[None], warp[None], search.make_guide(d, weights, cells), 1)[0]
+    found = search.newton_steps(x[None], warp[None], search.newton_system(d, weights, cells), 1)[0]
     np.testing.assert_allclose(found, warp + change, atol=2e-3)
 
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dfunnel import Refusal
-from dfunnel.geometry import move, scale_of
-from dfunnel.io.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
-from dfunnel.io.location import Location
+from dfunnel.annotations.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import move, scale_of
 
 SIZE = (200, 100)
 EXPECTED = [[10, 20], [np.nan, np.nan], [30.5, 40]]

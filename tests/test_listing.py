@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from dfunnel import Refusal
-from dfunnel.io.boxes import with_boxes
-from dfunnel.io.listing import find_images
-from dfunnel.io.location import Location
-from dfunnel.io.names import Catalogue, output_names
+from dfunnel.annotations.boxes import with_boxes
+from dfunnel.files.location import Location
+from dfunnel.files.names import Catalogue, output_names
+from dfunnel.images.listing import find_images
 from dfunnel.text import printable, redact
 
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import DATA, dfunnel, table
 from PIL import Image
 
-from dfunnel.io.landmarks import read_landmarks
-from dfunnel.io.location import Location
+from dfunnel.annotations.landmarks import read_landmarks
+from dfunnel.files.location import Location
 
 pytestmark = pytest.mark.skipif(not DATA.exists(), reason="the real image sets are absent")
 

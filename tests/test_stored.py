@@ -8,7 +8,7 @@ import stored_cases as cases
 from helpers import ROOT, dfunnel, faces
 
 from dfunnel import load
-from dfunnel.geometry import move
+from dfunnel.geometry.matrices import move
 
 STORED = ROOT / "tests/stored/1"
 RESULTS = json.loads((STORED / "results.json").read_text())

@@ -120,7 +120,7 @@ def funnel(
     quiet: o.Quiet = False,
 ) -> None:
     """Align new images with a saved funnel, in the frame saved with it."""
-    from dfunnel.io.location import Location
+    from dfunnel.files.location import Location
     from dfunnel.jobs.align_folder import Writing, funnel_folder
 
     request = o.request(images, output, boxes, overwrite, workers, scheduler, scratch, quiet)
@@ -145,7 +145,7 @@ def apply(
     quiet: o.Quiet = False,
 ) -> None:
     """Warp masks and other companions as a run warped their twins."""
-    from dfunnel.io.location import Location
+    from dfunnel.files.location import Location
     from dfunnel.jobs.align_folder import Writing
     from dfunnel.jobs.apply import apply_folder
 
@@ -169,7 +169,7 @@ def points(
     quiet: o.Quiet = False,
 ) -> None:
     """Carry annotations into the aligned frame, or back."""
-    from dfunnel.io.location import Location
+    from dfunnel.files.location import Location
     from dfunnel.jobs.points import carry_points
 
     o.tell(carry_points(Location.of(run), Location.of(source), Location.of(output), inverse, overwrite), quiet)
@@ -195,8 +195,8 @@ def train(
     quiet: o.Quiet = False,
 ) -> None:
     """Learn a model of texture and pose from landmarked images."""
+    from dfunnel.files.location import Location
     from dfunnel.ftsm.settings import Settings
-    from dfunnel.io.location import Location
     from dfunnel.jobs.ftsm_folder import train_folder
 
     request = o.request(images, output, boxes, overwrite, workers, scheduler, scratch, quiet)
@@ -233,7 +233,7 @@ def fit(
     quiet: o.Quiet = False,
 ) -> None:
     """Find the landmarks, pose and texture of new images."""
-    from dfunnel.io.location import Location
+    from dfunnel.files.location import Location
     from dfunnel.jobs.ftsm_folder import Extras, fit_folder
 
     request = o.request(images, output, boxes, overwrite, workers, scheduler, scratch, quiet)
@@ -250,7 +250,7 @@ def evaluate(
     landmarks: o.LandmarkPath,
 ) -> None:
     """Score a result against known landmarks, as JSON."""
-    from dfunnel.io.location import Location
+    from dfunnel.files.location import Location
     from dfunnel.jobs.evaluate import evaluate_folder
 
     print(json.dumps(evaluate_folder(Location.of(result), Location.of(landmarks))))
@@ -259,7 +259,7 @@ def evaluate(
 @app.command()
 def info(path: Annotated[str, Argument(metavar="PATH", help="A run, a funnel or a model.")]) -> None:
     """Describe a run or a model, finished or not."""
-    from dfunnel.io.location import Location
+    from dfunnel.files.location import Location
     from dfunnel.jobs.info import describe
 
     print(*map(printable, describe(Location.of(path))), sep="\n")

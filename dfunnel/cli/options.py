@@ -11,7 +11,7 @@ from dfunnel.errors import Refusal
 from dfunnel.text import printable
 
 if TYPE_CHECKING:
-    from dfunnel.jobs.folder import Request
+    from dfunnel.pipeline.folder import Request
 
 
 def _lower(value: str | None) -> str | None:
@@ -75,8 +75,8 @@ def request(
     scratch: str | None,
     quiet: bool,
 ) -> "Request":
-    from dfunnel.io.location import Location
-    from dfunnel.jobs.folder import Request
+    from dfunnel.files.location import Location
+    from dfunnel.pipeline.folder import Request
     from dfunnel.runtime.cluster import Resources
 
     resources = Resources(workers, scheduler, Location.of(scratch) if scratch else None, quiet)

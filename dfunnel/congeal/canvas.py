@@ -6,7 +6,7 @@ import numpy as np
 
 from dfunnel.congeal.funnel import Funnel
 from dfunnel.errors import require, require_choice, require_range
-from dfunnel.geometry import Array, Size, similarity
+from dfunnel.geometry.matrices import Array, Size, similarity
 
 FILLS = ("black", "white", "grey", "edge", "reflect")
 

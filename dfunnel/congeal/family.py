@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.geometry import MIRROR, Array, angle_of, determinant, scale_of, similarity
+from dfunnel.geometry.matrices import MIRROR, Array, angle_of, determinant, scale_of, similarity
 
 # Each generator is the top two rows of a small transform minus the identity.
 _SHIFTS = [[0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]]

@@ -7,7 +7,7 @@ it does not depend on the order in which they were added.
 import cv2
 import numpy as np
 
-from dfunnel.geometry import Array
+from dfunnel.geometry.matrices import Array
 
 ONE = 65535
 MOST_IMAGES = 16_000_000  # whose posteriors sum within 32 bits

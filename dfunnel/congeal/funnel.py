@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.congeal import search
-from dfunnel.congeal.frame import Frame
-from dfunnel.congeal.gate import Gate, enter
+from dfunnel.congeal.coarse_search import CoarseSearch, enter
 from dfunnel.congeal.iteration import STEPS
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.quality import Norms
-from dfunnel.geometry import Array
-from dfunnel.picture import Picture
+from dfunnel.congeal.quality import QualityStatistics
+from dfunnel.geometry.frame import Frame
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import join, pick
 
 BATCH = 32  # images whose posteriors are in memory at once
@@ -27,15 +27,17 @@ class Stage:
     fields: Array
     recentring: Array
 
-    def pass_through(self, pictures: Sequence[Picture], poses: Array, sharpest: bool = False) -> tuple[Array, Array]:
+    def pass_through(
+        self, pictures: Sequence[WorkingImage], poses: Array, sharpest: bool = False
+    ) -> tuple[Array, Array]:
         """The poses after this stage, and their likelihoods. An image already near needs only the last field."""
         posteriors, warps = self.level.describe(pictures, poses), self.level.at_rest(len(pictures))
         for guide in self.guides[-1:] * 2 if sharpest else self.guides:
-            warps = search.climb(posteriors, warps, guide, STEPS)
+            warps = search.newton_steps(posteriors, warps, guide, STEPS)
         return self.level.moved(poses, warps) @ self.recentring, search.likelihoods(posteriors, warps, self.guides[-1])
 
     @cached_property
-    def guides(self) -> list[search.Guide]:
+    def guides(self) -> list[search.NewtonSystem]:
         return [self.level.guide(field) for field in self.fields]
 
 
@@ -44,10 +46,10 @@ class View:
     """The fields of one view of the object."""
 
     stages: tuple[Stage, ...]
-    gate: Gate
-    norms: Norms
+    gate: CoarseSearch
+    norms: QualityStatistics
 
-    def first_pass(self, pictures: Sequence[Picture], poses: Array) -> tuple[Array, Array]:
+    def first_pass(self, pictures: Sequence[WorkingImage], poses: Array) -> tuple[Array, Array]:
         for stage in self.stages:
             poses, scores = stage.pass_through(pictures, poses)
         return poses, scores
@@ -55,7 +57,7 @@ class View:
     def doubtful(self, poses: Array, scores: Array) -> Array:
         return np.flatnonzero(self.norms.merit(poses, scores) < self.norms.doubtful)
 
-    def second_pass(self, pictures: Sequence[Picture], poses: Array, scores: Array) -> tuple[Array, Array]:
+    def second_pass(self, pictures: Sequence[WorkingImage], poses: Array, scores: Array) -> tuple[Array, Array]:
         """Search widely, funnel from the best place found, and keep the better of the two results."""
         found = np.empty_like(poses)
         for i, picture in enumerate(pictures):
@@ -80,7 +82,7 @@ class Poses:
         return cls(np.tile(np.eye(3), (count, 1, 1)), np.zeros(count), np.zeros(count, int))
 
     @classmethod
-    def entering(cls, entrance: Sequence[Gate], pictures: Sequence[Picture]) -> "Poses":
+    def entering(cls, entrance: Sequence[CoarseSearch], pictures: Sequence[WorkingImage]) -> "Poses":
         """Where images start: at their best gate or, with no gates, as they were framed."""
         if not entrance:
             return cls.as_framed(len(pictures))
@@ -91,10 +93,12 @@ class Poses:
 @dataclass(frozen=True)
 class Funnel:
     frame: Frame
-    entrance: tuple[Gate, ...]  # one to a view, where images must be sorted or turned before congealing can start
+    entrance: tuple[
+        CoarseSearch, ...
+    ]  # one to a view, where images must be sorted or turned before congealing can start
     views: tuple[View, ...]
 
-    def align(self, pictures: Sequence[Picture]) -> Poses:
+    def align(self, pictures: Sequence[WorkingImage]) -> Poses:
         if len(pictures) > BATCH:
             return join([self.align(pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH)])
         result = Poses.entering(self.entrance, pictures)
@@ -103,7 +107,7 @@ class Funnel:
                 result.poses[rows], result.scores[rows] = view.first_pass(pick(pictures, rows), result.poses[rows])
         return self.second_pass(pictures, result)
 
-    def second_pass(self, pictures: Sequence[Picture], first: Poses) -> Poses:
+    def second_pass(self, pictures: Sequence[WorkingImage], first: Poses) -> Poses:
         poses, scores = first.poses.copy(), first.scores.copy()
         for number, view in enumerate(self.views):
             rows = np.flatnonzero(first.views == number)

@@ -9,8 +9,8 @@ import numpy as np
 from dfunnel.congeal import search
 from dfunnel.congeal.field import SMALL, mean_field, softened, without
 from dfunnel.congeal.level import Level
-from dfunnel.geometry import Array
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import join
 
 STEPS = 4  # Newton steps against one field
@@ -20,7 +20,7 @@ STRANGER = 0.25  # of the median likelihood: an image below this does not shape 
 
 
 @dataclass(frozen=True)
-class Standing:
+class ImageStates:
     """Where some images stand within a level, a row each."""
 
     warps: Array
@@ -29,15 +29,15 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class IterationResult:
     """What an iteration made of some images. Those of consecutive chunks add up."""
 
-    standing: Standing
+    standing: ImageStates
     total: Array  # the sum of the counted images' warped posteriors
     before: Array  # the same sum before they moved, in a level's first iteration only
 
     @classmethod
-    def add(cls, parts: list["Outcome"]) -> "Outcome":
+    def add(cls, parts: list["IterationResult"]) -> "IterationResult":
         total, before = (
             reduce(np.add, sums) for sums in zip(*((part.total, part.before) for part in parts), strict=True)
         )
@@ -57,33 +57,33 @@ class Iteration:
     first: bool
 
     @classmethod
-    def opening(cls, level: Level, pictures: Sequence[Picture], poses: Array) -> "Iteration":
+    def opening(cls, level: Level, pictures: Sequence[WorkingImage], poses: Array) -> "Iteration":
         """A level's first, whose field is that of a sample: so all images can be described and moved in one pass."""
         posteriors, count = level.describe(pictures, poses), len(pictures)
         unbarred = cls(level, mean_field(posteriors.sum(axis=0, dtype=np.int32), count), count, 0.0, first=True)
         tried = min(count, 64)
-        standing = Standing(level.at_rest(tried), np.zeros(tried), np.ones(tried, bool))
+        standing = ImageStates(level.at_rest(tried), np.zeros(tried), np.ones(tried, bool))
         return replace(unbarred, bar=bar_for(unbarred._moves(posteriors[:tried], standing)[1]))
 
     @classmethod
-    def after(cls, level: Level, outcome: Outcome) -> "Iteration":
+    def after(cls, level: Level, outcome: IterationResult) -> "Iteration":
         standing = outcome.standing
         return cls(level, outcome.field, int(standing.counted.sum()), bar_for(standing.scores), first=False)
 
     @cached_property
-    def guide(self) -> search.Guide:
+    def guide(self) -> search.NewtonSystem:
         return self.level.guide(self.field)
 
-    def run(self, posteriors: Array, standing: Standing) -> Outcome:
+    def run(self, posteriors: Array, standing: ImageStates) -> IterationResult:
         warps, scores = self._moves(posteriors, standing)
         counted = scores >= self.bar
         before = self.level.sum(posteriors, standing.warps, standing.counted) if self.first else np.zeros(0, np.uint32)
-        return Outcome(Standing(warps, scores, counted), self.level.sum(posteriors, warps, counted), before)
+        return IterationResult(ImageStates(warps, scores, counted), self.level.sum(posteriors, warps, counted), before)
 
-    def settles(self, before: Standing, after: Standing) -> bool:
+    def settles(self, before: ImageStates, after: ImageStates) -> bool:
         return not self.first and bool(np.median(self.level.distances(before.warps, after.warps)) < SETTLED)
 
-    def _moves(self, posteriors: Array, standing: Standing) -> tuple[Array, Array]:
+    def _moves(self, posteriors: Array, standing: ImageStates) -> tuple[Array, Array]:
         if self.count > SMALL:
             return improve(posteriors, standing.warps, self.guide)
         # In a small set an image's own share of the field would hold it where it is.
@@ -96,9 +96,9 @@ class Iteration:
         return warps + (standing.warps - warps) / self.count, scores  # the others are coming to meet it
 
 
-def improve(posteriors: Array, warps: Array, guide: search.Guide) -> tuple[Array, Array]:
+def improve(posteriors: Array, warps: Array, guide: search.NewtonSystem) -> tuple[Array, Array]:
     """The warps after climbing, and their likelihoods."""
-    warps = search.climb(posteriors, warps, guide, STEPS)
+    warps = search.newton_steps(posteriors, warps, guide, STEPS)
     return warps, search.likelihoods(posteriors, warps, guide)
 
 

@@ -10,14 +10,14 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.congeal import search
-from dfunnel.congeal.codebook import Codebook
 from dfunnel.congeal.family import Family
 from dfunnel.congeal.field import entropy, information, mean_field
-from dfunnel.congeal.frame import Frame, Grid
 from dfunnel.congeal.settings import Settings
 from dfunnel.congeal.window import Window
-from dfunnel.geometry import Array, similarity
-from dfunnel.picture import Picture
+from dfunnel.features.sift import Codebook
+from dfunnel.geometry.frame import Frame, Grid
+from dfunnel.geometry.matrices import Array, similarity
+from dfunnel.geometry.working_image import WorkingImage
 
 SPACINGS = (5.6, 3.6, 2.2)  # units between cells, level by level; a coarser start loses faces in their hair
 USUAL_SIGMA = 24.0  # units: a narrower window gets a finer grid, in proportion
@@ -36,7 +36,13 @@ class Level:
 
     @classmethod
     def learn(
-        cls, pictures: Sequence[Picture], poses: Array, frame: Frame, window: Window, spacing: float, settings: Settings
+        cls,
+        pictures: Sequence[WorkingImage],
+        poses: Array,
+        frame: Frame,
+        window: Window,
+        spacing: float,
+        settings: Settings,
     ) -> "Level":
         """The level that suits a sample of images at their present poses."""
         low, high = window.bounds(frame)
@@ -46,7 +52,7 @@ class Level:
         codebook = Codebook.learn(pictures, placings(pictures, frame) @ poses, grid, window.weights(grid), settings)
         return cls(frame, settings.family, grid, window, codebook)
 
-    def fit_window(self, pictures: Sequence[Picture], poses: Array) -> Window:
+    def fit_window(self, pictures: Sequence[WorkingImage], poses: Array) -> Window:
         """Where in the whole frame a sample of images agrees. A window that the user chose stays as it is."""
         if self.window.flat:
             return self.window
@@ -54,14 +60,14 @@ class Level:
         total = self.describe(pictures, poses, grid).sum(axis=0, dtype=np.int32)
         return Window.fitted(information(mean_field(total, len(pictures))), grid, self.frame)
 
-    def describe(self, pictures: Sequence[Picture], poses: Array, grid: Grid | None = None) -> Array:
+    def describe(self, pictures: Sequence[WorkingImage], poses: Array, grid: Grid | None = None) -> Array:
         return self.codebook.describe(pictures, placings(pictures, self.frame) @ poses, grid or self.grid)
 
-    def field(self, pictures: Sequence[Picture], poses: Array) -> Array:
+    def field(self, pictures: Sequence[WorkingImage], poses: Array) -> Array:
         return mean_field(self.describe(pictures, poses).sum(axis=0, dtype=np.int32), len(pictures))
 
-    def guide(self, field: Array, most_cells: int | None = None) -> search.Guide:
-        return search.make_guide(field, self.weights, self._choose_cells(most_cells) if most_cells else self._cells)
+    def guide(self, field: Array, most_cells: int | None = None) -> search.NewtonSystem:
+        return search.newton_system(field, self.weights, self._choose_cells(most_cells) if most_cells else self._cells)
 
     def entropy(self, field: Array) -> float:
         """The windowed mean, in bits a cell."""
@@ -116,5 +122,5 @@ class Level:
         return search.choose_cells(self._every_cell[:2].T, self.weights, self.family.generators, most)
 
 
-def placings(pictures: Sequence[Picture], frame: Frame) -> Array:
+def placings(pictures: Sequence[WorkingImage], frame: Frame) -> Array:
     return frame.placing(np.array([picture.box for picture in pictures]).reshape(-1, 4))

@@ -8,7 +8,7 @@ import numpy as np
 from dfunnel.congeal.canvas import Canvas, Framing
 from dfunnel.congeal.funnel import Funnel, Poses
 from dfunnel.congeal.settings import Settings
-from dfunnel.geometry import Array
+from dfunnel.geometry.matrices import Array
 
 
 @dataclass(frozen=True)

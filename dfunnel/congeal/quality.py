@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dfunnel.congeal.family import unmirrored
-from dfunnel.geometry import Array, angle_of, scale_of
+from dfunnel.geometry.matrices import Array, angle_of, scale_of
 
 POOR = 0.25  # of the median quality
 # Unrelated pictures reach a median quality of nearly this by being moved to match each other.
@@ -17,7 +17,7 @@ LEAST_SPREAD = np.array([3, 3, 0.03, 0.03])  # units, units, radians, log scale:
 
 
 @dataclass(frozen=True)
-class Norms:
+class QualityStatistics:
     """What is usual in a collection."""
 
     median: float  # quality
@@ -27,7 +27,7 @@ class Norms:
     spread: Array  # (4,)
 
     @classmethod
-    def of(cls, poses: Array, scores: Array, features: str) -> "Norms":
+    def of(cls, poses: Array, scores: Array, features: str) -> "QualityStatistics":
         terms = _terms(poses)
         middle, median = np.median(terms, axis=0), float(np.median(scores))
         spread = 1.48 * np.median(np.abs(terms - middle), axis=0) + LEAST_SPREAD

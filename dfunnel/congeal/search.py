@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dfunnel.congeal.field import log_ratio, probabilities
-from dfunnel.geometry import Array
-from dfunnel.lanes import WIDTH, kernel, load, splat, store, total
+from dfunnel.features.simd import WIDTH, kernel, load, splat, store, total
+from dfunnel.geometry.matrices import Array
 
 SOFTENING = 0.007  # added to probabilities, so that a cluster unseen at a place is unlikely there, not impossible
 STIFFNESS = 0.16  # the cost of bending by a cell, beside a Fisher information of about 0.15 for faces and 2 for wings
@@ -36,7 +36,7 @@ class Cells(NamedTuple):
     projection: Array  # (12, 12) onto the family
 
 
-class Guide(NamedTuple):
+class NewtonSystem(NamedTuple):
     """All that a search takes from one field. It is the same for every image."""
 
     terms: Array
@@ -68,7 +68,7 @@ def choose_cells(points: Array, weights: Array, generators: Array, most: int) ->
     return Cells(index, chosen, terms, gram, family @ np.linalg.solve(family.T @ gram @ family, family.T @ gram))
 
 
-def make_guide(field: Array, weights: Array, cells: Cells) -> Guide:
+def newton_system(field: Array, weights: Array, cells: Cells) -> NewtonSystem:
     def chosen(values: Array) -> Array:
         return values.reshape(len(values), -1, WIDTH)[:, cells.places]
 
@@ -83,7 +83,7 @@ def make_guide(field: Array, weights: Array, cells: Cells) -> Guide:
     stiffness = STIFFNESS * bending.T @ cells.gram @ bending
     solver = GAIN * np.linalg.solve(fisher + stiffness + 1e-6 * cells.gram, np.c_[-np.eye(12), -stiffness, own_pull])
     evidence = np.ascontiguousarray(chosen(log_ratio(field, weights, SOFTENING)) * w / 255)
-    return Guide(cells.terms, evidence, np.ascontiguousarray(slopes / 255), solver, cells.gram, cells.projection)
+    return NewtonSystem(cells.terms, evidence, np.ascontiguousarray(slopes / 255), solver, cells.gram, cells.projection)
 
 
 def unbent(matrices: Array) -> Array:
@@ -94,7 +94,7 @@ def unbent(matrices: Array) -> Array:
 
 
 @kernel
-def climb(posteriors: Array, warps: Array, guide: Guide, steps: int) -> Array:
+def newton_steps(posteriors: Array, warps: Array, guide: NewtonSystem, steps: int) -> Array:
     """Each image's warp after at most `steps` Newton steps."""
     warps = warps.copy()
     for image in range(len(warps)):
@@ -105,7 +105,7 @@ def climb(posteriors: Array, warps: Array, guide: Guide, steps: int) -> Array:
 
 
 @kernel
-def likelihoods(posteriors: Array, warps: Array, guide: Guide) -> Array:
+def likelihoods(posteriors: Array, warps: Array, guide: NewtonSystem) -> Array:
     """The windowed mean of Σ x log(D / mean distribution) for each warp, of its own image or of the only one."""
     scores = np.empty(len(warps))
     for i in range(len(warps)):
@@ -136,7 +136,7 @@ def sum_warped(posteriors: Array, warps: Array, counted: Array, terms: Array) ->
 
 
 @kernel
-def _pull(x: Array, warp: Array, guide: Guide) -> Array:
+def _pull(x: Array, warp: Array, guide: NewtonSystem) -> Array:
     """Σ w x ∇log D · J: the gradient of the likelihood in the twelve terms of a quadratic warp."""
     at, across, down = _taps(x, warp, guide.terms)
     count, slopes, terms = len(at), guide.slopes, guide.terms
@@ -156,7 +156,7 @@ def _pull(x: Array, warp: Array, guide: Guide) -> Array:
 
 
 @kernel
-def _step(warp: Array, pull: Array, guide: Guide) -> float:
+def _step(warp: Array, pull: Array, guide: NewtonSystem) -> float:
     """Take one step in place, and return its length in cells."""
     step, along, square = np.empty(12), np.zeros(12), 0.0
     for i in range(12):

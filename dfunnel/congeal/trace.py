@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dfunnel.geometry import Array
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
 
 
 @dataclass
@@ -14,5 +14,5 @@ class Trace:
 
     entropies: list[list[float]] = field(default_factory=list)  # for each level: before it, and after each iteration
     means: list[Array] = field(default_factory=list)  # of some of its images: at the start, and after each iteration
-    pictures: list[Picture] = field(default_factory=list)  # those images, and where they ended
+    pictures: list[WorkingImage] = field(default_factory=list)  # those images, and where they ended
     poses: Array = field(default_factory=lambda: np.empty((0, 3, 3)))

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.congeal.frame import Frame, Grid
 from dfunnel.congeal.settings import Settings
 from dfunnel.errors import require
-from dfunnel.geometry import Array, corners, move
+from dfunnel.geometry.frame import Frame, Grid
+from dfunnel.geometry.matrices import Array, corners, move
 
 FIRST_SIGMA = 42.0  # units: wide enough to catch an object off centre, narrow enough to leave out most clutter
 DAMPING_SIGMA = 70.0  # units: structure at the frame's edge is more often the border or the backdrop than the object

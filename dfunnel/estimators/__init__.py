@@ -4,7 +4,7 @@ import os
 
 from dfunnel.estimators.congealer import Congealer
 from dfunnel.estimators.ftsm import FTSM
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
 from dfunnel.store.models import FUNNEL, find_model
 
 __all__ = ["FTSM", "Congealer", "load"]

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from dfunnel.io.boxes import with_boxes
-from dfunnel.io.collection import Collection
-from dfunnel.io.listing import find_images
-from dfunnel.io.location import Location
-from dfunnel.jobs.folder import temporary_engine
+from dfunnel.annotations.boxes import with_boxes
+from dfunnel.files.location import Location
+from dfunnel.images.collection import Collection
+from dfunnel.images.listing import find_images
+from dfunnel.pipeline.folder import temporary_engine
 from dfunnel.runtime.chunks import Work
 from dfunnel.runtime.cluster import Resources
 from dfunnel.runtime.engine import Engine

@@ -12,14 +12,14 @@ from dfunnel.congeal.field import entropy
 from dfunnel.congeal.model import Model
 from dfunnel.congeal.settings import Settings
 from dfunnel.estimators.base import Estimator, Images, Path, collect
-from dfunnel.geometry import Array, Size
-from dfunnel.io.collection import Collection
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array, Size
+from dfunnel.images.collection import Collection
 from dfunnel.jobs.congeal import congeal, learning_set
 from dfunnel.jobs.funnel import align, finish, funnel
-from dfunnel.jobs.pixels import aligned_pixels, lazily_aligned
-from dfunnel.report import figures
-from dfunnel.report.page import notebook
+from dfunnel.pages import figures
+from dfunnel.pages.page import notebook
+from dfunnel.pipeline.pixels import aligned_pixels, lazily_aligned
 from dfunnel.results import Alignment
 from dfunnel.store.models import FUNNEL, load_model, save_model
 

@@ -8,21 +8,21 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dfunnel.annotations.landmarks import read_landmarks
 from dfunnel.errors import require
 from dfunnel.estimators.base import Estimator, Images, Path, collect
+from dfunnel.files.location import Location
 from dfunnel.ftsm.fit import accepted, fit
 from dfunnel.ftsm.linear import as_pairs
 from dfunnel.ftsm.model import Model
 from dfunnel.ftsm.settings import Settings
 from dfunnel.ftsm.texture import model_image, normalised_images
-from dfunnel.geometry import Array
-from dfunnel.io.landmarks import read_landmarks
-from dfunnel.io.location import Location
-from dfunnel.jobs.examples import Examples, read_segments
+from dfunnel.geometry.matrices import Array
 from dfunnel.jobs.fit import ZOOM, fit_all, fit_here, read_for_fit
 from dfunnel.jobs.train import train
-from dfunnel.report.fit import pose_strip
-from dfunnel.report.page import notebook
+from dfunnel.pages.fit import pose_strip
+from dfunnel.pages.page import notebook
+from dfunnel.pipeline.examples import Examples, read_segments
 from dfunnel.results import Fit
 from dfunnel.store.models import FTSM as KIND
 from dfunnel.store.models import load_model, save_model

@@ -11,12 +11,12 @@ from functools import cached_property
 import cv2
 import numpy as np
 
+from dfunnel.features.simd import kernel
 from dfunnel.ftsm.pose import RESOLUTION, STEP, PoseModel
 from dfunnel.ftsm.shapes import placement
 from dfunnel.ftsm.texture import TextureModel, normalised_images
-from dfunnel.geometry import Array
-from dfunnel.lanes import kernel
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
 
 # blur and reach in pixels, components moved, and the share of the fitted α that the model is drawn with
 ROUNDS = ((1.6, 9, 4, 0.0), (1.1, 6, 8, 0.0), (0.8, 4, 16, 0.5), (0.6, 3, 24, 0.5))
@@ -31,7 +31,7 @@ class EdgeMatcher:
     texture: TextureModel
     rounds = (3,) * len(ROUNDS)  # the most steps in each
 
-    def match(self, round: int, pictures: Sequence[Picture], shapes: Array, alpha: Array) -> Array:
+    def match(self, round: int, pictures: Sequence[WorkingImage], shapes: Array, alpha: Array) -> Array:
         blur, reach, components, share = ROUNDS[round]
         models = [_edges(image, blur) for image in self.texture.drawn(self.texture.synthesise(share * alpha))]
         offsets, shapes = neighbourhood(reach), shapes.copy()

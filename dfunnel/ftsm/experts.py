@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from dfunnel.features.simd import WIDTH, kernel, load, maximum, minimum, root, store, total
 from dfunnel.ftsm.linear import Linear, as_pairs, multiply
-from dfunnel.geometry import Array
-from dfunnel.lanes import WIDTH, kernel, load, maximum, minimum, root, store, total
+from dfunnel.geometry.matrices import Array
 
 UNITS = WIDTH
 STEPS, BATCH, RATE, DECAY = 400, 192, 0.03, 0.05  # of Adam

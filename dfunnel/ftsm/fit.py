@@ -7,8 +7,8 @@ import numpy as np
 
 from dfunnel.ftsm.measure import compare
 from dfunnel.ftsm.model import Model
-from dfunnel.geometry import Array
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import join, pick, put, take
 
 BATCH = 32  # images that share each read of the model
@@ -31,7 +31,7 @@ class State:
     steps: Array  # that were accepted
 
 
-def evaluate(model: Model, pictures: Sequence[Picture], shapes: Array, steps: Array) -> State:
+def evaluate(model: Model, pictures: Sequence[WorkingImage], shapes: Array, steps: Array) -> State:
     """Project onto the pose subspace, take the texture step, and measure. A start has the mean texture."""
     gamma, factors, shifts = model.pose.split(shapes)
     shapes = model.pose.shapes(gamma, factors, shifts)
@@ -40,7 +40,7 @@ def evaluate(model: Model, pictures: Sequence[Picture], shapes: Array, steps: Ar
     return State(shapes, gamma, found.alpha, feat, text, model.settings.ks * feat + model.settings.kt * text, steps)
 
 
-def iterates(model: Model, pictures: Sequence[Picture], starts: Array) -> Iterator[State]:
+def iterates(model: Model, pictures: Sequence[WorkingImage], starts: Array) -> Iterator[State]:
     """The state at the start and after each step. An image takes a step only if that lowers its S."""
     yield (state := evaluate(model, pictures, starts, np.zeros(len(starts), int)))
     for round, most in enumerate(model.matcher.rounds):
@@ -56,12 +56,12 @@ def iterates(model: Model, pictures: Sequence[Picture], starts: Array) -> Iterat
                 break
 
 
-def accepted(model: Model, picture: Picture, start: Array) -> list[State]:
+def accepted(model: Model, picture: WorkingImage, start: Array) -> list[State]:
     """One picture's start and each step that it took, without the repeats that rejected steps leave."""
     return list({int(state.steps[0]): state for state in iterates(model, [picture], start)}.values())
 
 
-def fit(model: Model, pictures: Sequence[Picture]) -> tuple[State, Array, Array]:
+def fit(model: Model, pictures: Sequence[WorkingImage]) -> tuple[State, Array, Array]:
     """Each picture's final state, its quality, and the start that led there."""
     if len(pictures) > BATCH:
         return join([fit(model, pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH)])
@@ -83,12 +83,12 @@ def fit(model: Model, pictures: Sequence[Picture]) -> tuple[State, Array, Array]
     return result
 
 
-def _fit_from(model: Model, pictures: Sequence[Picture], starts: Array) -> tuple[State, Array, Array]:
+def _fit_from(model: Model, pictures: Sequence[WorkingImage], starts: Array) -> tuple[State, Array, Array]:
     *_, state = iterates(model, pictures, starts)
     return state, model.judge.quality(model.learned, pictures, state.shapes), starts
 
 
-def _promising(model: Model, picture: Picture, starts: Array) -> Array:
+def _promising(model: Model, picture: WorkingImage, starts: Array) -> Array:
     """The two starts that look best after the learned matcher's coarse stages, which cost a fifth of a fit."""
     pictures = [picture] * len(starts)
     quality = model.judge.quality(

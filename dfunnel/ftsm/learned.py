@@ -11,13 +11,13 @@ from functools import cached_property
 
 import numpy as np
 
-from dfunnel.descriptors import ORIENTATIONS, RIM, STRIDE, cell_histograms
+from dfunnel.features.histograms import ORIENTATIONS, RIM, STRIDE, cell_histograms
+from dfunnel.features.simd import WIDTH, kernel, load, root, splat, store, total
 from dfunnel.ftsm.experts import Experts
 from dfunnel.ftsm.linear import Linear, as_pairs, as_reals, from_reals
 from dfunnel.ftsm.shapes import normalised, placement, with_context
-from dfunnel.geometry import Array, similarity
-from dfunnel.lanes import WIDTH, kernel, load, root, splat, store, total
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array, similarity
+from dfunnel.geometry.working_image import WorkingImage
 
 DESCRIPTOR = 4 * 4 * ORIENTATIONS
 FLOOR = 0.15  # of a view's typical descriptor mass: weaker ones stay weak
@@ -47,10 +47,10 @@ class LearnedMatcher:
     stages: tuple[Stage, ...]
     rounds = (1, 1)  # the most steps in each
 
-    def match(self, round: int, pictures: Sequence[Picture], shapes: Array, alpha: Array) -> Array:
+    def match(self, round: int, pictures: Sequence[WorkingImage], shapes: Array, alpha: Array) -> Array:
         return self.run(self.stages[ROUNDS[round]], pictures, shapes)
 
-    def run(self, stages: Sequence[Stage], pictures: Sequence[Picture], shapes: Array) -> Array:
+    def run(self, stages: Sequence[Stage], pictures: Sequence[WorkingImage], shapes: Array) -> Array:
         for stage in stages:
             evidence = stage.experts(describe(self.prototype, stage.resolution, pictures, shapes))
             shapes = shapes + placement(self.prototype, shapes)[0] * stage.displacements(
@@ -65,7 +65,11 @@ def inputs(prototype: Array, evidence: Array, shapes: Array) -> Array:
 
 
 def describe(
-    prototype: Array, resolution: float, pictures: Sequence[Picture], shapes: Array, distortions: Array | None = None
+    prototype: Array,
+    resolution: float,
+    pictures: Sequence[WorkingImage],
+    shapes: Array,
+    distortions: Array | None = None,
 ) -> Array:
     """(n, L, DESCRIPTOR), from upright views. In training, `distortions` lead from the shapes to the originals."""
     margin = 11 + 0.08 * resolution  # pixels: half a descriptor, and room for shapes wider than the prototype

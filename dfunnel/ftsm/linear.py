@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dfunnel.geometry import Array
-from dfunnel.lanes import WIDTH, kernel, load, splat, store
+from dfunnel.features.simd import WIDTH, kernel, load, splat, store
+from dfunnel.geometry.matrices import Array
 
 
 class Linear:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfunnel.features.simd import kernel
 from dfunnel.ftsm.pose import RESOLUTION, PoseModel
 from dfunnel.ftsm.texture import TextureModel, normalised_images
-from dfunnel.geometry import Array
-from dfunnel.lanes import kernel
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
 
 EDGE_THRESHOLD = 70  # of Sobel's gradient, on a texture drawn at the standard contrast
 REACH = 5  # pixels: an edge with no partner nearer than this counts as this far off, since it is clutter
@@ -28,7 +28,7 @@ class Comparison:
 
 
 def compare(
-    pose: PoseModel, texture: TextureModel, pictures: Sequence[Picture], shapes: Array, mean: bool = False
+    pose: PoseModel, texture: TextureModel, pictures: Sequence[WorkingImage], shapes: Array, mean: bool = False
 ) -> Comparison:
     """After the texture step or, if `mean`, with α = 0."""
     seen = texture.textures(normalised_images(pose, pictures, shapes))

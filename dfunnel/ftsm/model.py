@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from dfunnel.ftsm.confidence import ConfidenceModel
 from dfunnel.ftsm.edges import EdgeMatcher
-from dfunnel.ftsm.finder import Finder
-from dfunnel.ftsm.judge import Judge
+from dfunnel.ftsm.initialiser import Initialiser
 from dfunnel.ftsm.learned import LearnedMatcher
 from dfunnel.ftsm.pose import PoseModel
 from dfunnel.ftsm.settings import Settings
@@ -27,9 +27,9 @@ class Model:
     examples: int  # that it was learned from
     pose: PoseModel
     texture: TextureModel
-    finder: Finder
+    finder: Initialiser
     learned: LearnedMatcher
-    judge: Judge
+    judge: ConfidenceModel
     typical: Typical
 
     @cached_property

@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.ftsm.linear import Linear, as_reals, from_reals, real_matrix
+from dfunnel.ftsm.morphing import complete_segments, warp_weights
 from dfunnel.ftsm.shapes import mean_shape, normalised, placement
-from dfunnel.ftsm.warp import complete_segments, warp_weights
-from dfunnel.geometry import Array
+from dfunnel.geometry.matrices import Array
 
 RESOLUTION = 56  # pixels to an object size in the prototype's image
 MARGIN = 0.12  # object sizes round the prototype in that image

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dfunnel.ftsm.linear import as_complex, as_pairs
-from dfunnel.geometry import Array, fit_similarity, move
+from dfunnel.geometry.matrices import Array, fit_similarity, move
 
 FEW = 10  # landmarks: fewer than this mark a part of the object, not its outline, and need more round them
 UPRIGHT = 0.7  # length of the mean direction above which the objects have a way up

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 
 from dfunnel.ftsm.linear import Linear, as_pairs
+from dfunnel.ftsm.morphing import warp_weights
 from dfunnel.ftsm.pose import RESOLUTION, STEP, PoseModel
 from dfunnel.ftsm.shapes import placement
-from dfunnel.ftsm.warp import warp_weights
-from dfunnel.geometry import Array
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
 
 COMPONENTS = 32
 RIM = 0.07  # object sizes beyond the landmarks' hull that belong to the texture, so that it holds the outline
@@ -84,7 +84,7 @@ def _standardised(values: Array) -> Array:
     return textures
 
 
-def normalised_images(pose: PoseModel, pictures: Sequence[Picture], shapes: Array, zoom: int = 1) -> Array:
+def normalised_images(pose: PoseModel, pictures: Sequence[WorkingImage], shapes: Array, zoom: int = 1) -> Array:
     """(n, height, width): each picture warped so that its shape becomes the prototype."""
     scales = np.abs(placement(pose.prototype, shapes)[0][:, 0]) / (RESOLUTION * zoom)
     warps = zip(pictures, pose.maps(shapes), scales.tolist(), strict=True)

@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from dfunnel.annotations import transforms
 from dfunnel.congeal.advice import missing_options
 from dfunnel.congeal.canvas import Framing
 from dfunnel.congeal.model import Model
 from dfunnel.congeal.settings import Settings
 from dfunnel.congeal.trace import Trace
 from dfunnel.errors import require, require_choice
-from dfunnel.geometry import Array, scale_of
-from dfunnel.io import transforms
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array, scale_of
 from dfunnel.jobs.congeal import Congealed, congeal, learning_set, scratch_needed
-from dfunnel.jobs.folder import Job, Request, run_job
 from dfunnel.jobs.funnel import finish, funnel
-from dfunnel.jobs.previews import MEAN, REPORT, write_alignment_report
-from dfunnel.jobs.resample import Resampler
-from dfunnel.jobs.summary import require_readable, verdict_lines
-from dfunnel.jobs.writers import FORMATS, Writer, prepare_writer
+from dfunnel.pipeline.folder import Job, Request, run_job
+from dfunnel.pipeline.previews import MEAN, REPORT, write_alignment_report
+from dfunnel.pipeline.resample import Resampler
+from dfunnel.pipeline.summary import require_readable, verdict_lines
+from dfunnel.pipeline.writers import FORMATS, Writer, prepare_writer
 from dfunnel.results import OK, Alignment
 from dfunnel.runtime.chunks import Work
 from dfunnel.store.models import FUNNEL, FUNNEL_FILE, load_model, save_model

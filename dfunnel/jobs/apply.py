@@ -7,17 +7,17 @@ from functools import partial
 
 import numpy as np
 
+from dfunnel.annotations import transforms
 from dfunnel.errors import require
-from dfunnel.geometry import Array
-from dfunnel.io import transforms
-from dfunnel.io.collection import WHOLE, Collection
-from dfunnel.io.listing import digest_of
-from dfunnel.io.location import Location
-from dfunnel.io.names import folded, stem
-from dfunnel.jobs.folder import Job, Request, run_job
-from dfunnel.jobs.resample import Resampler
-from dfunnel.jobs.summary import verdict_lines
-from dfunnel.jobs.writers import Writer, prepare_writer
+from dfunnel.files.location import Location
+from dfunnel.files.names import folded, stem
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.images.listing import digest_of
+from dfunnel.pipeline.folder import Job, Request, run_job
+from dfunnel.pipeline.resample import Resampler
+from dfunnel.pipeline.summary import verdict_lines
+from dfunnel.pipeline.writers import Writer, prepare_writer
 from dfunnel.results import Alignment
 from dfunnel.rows import take
 from dfunnel.runtime.chunks import Chunk
@@ -39,7 +39,7 @@ def apply_folder(request: Request, source: Location, format: str | None, interpo
     resample, wanted = Resampler(size, record.fill, interpolation), take(alignment, rows)
 
     for row in np.flatnonzero((rows < 0) | ~wanted.readable).tolist():
-        wanted.condemn(row, doubts.get(companions.keys[row], "the run has no aligned image with this path"))
+        wanted.mark_unreadable(row, doubts.get(companions.keys[row], "the run has no aligned image with this path"))
 
     def steps(job: Job) -> list[str]:
         work = job.engine.cut(companions)

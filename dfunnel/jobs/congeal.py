@@ -5,26 +5,26 @@ from functools import partial
 
 import numpy as np
 
-from dfunnel.congeal import gate
-from dfunnel.congeal.entrance import learn_entrance
+from dfunnel.congeal import coarse_search as gate
+from dfunnel.congeal.coarse_search import CoarseSearch
 from dfunnel.congeal.family import recentring
 from dfunnel.congeal.field import MOST_IMAGES, mean_field, softened
-from dfunnel.congeal.frame import Frame
 from dfunnel.congeal.funnel import Funnel, Poses, Stage, View
-from dfunnel.congeal.gate import Gate
-from dfunnel.congeal.iteration import MOST_ITERATIONS, Iteration, Outcome, Standing
+from dfunnel.congeal.initialisation import learn_entrance
+from dfunnel.congeal.iteration import MOST_ITERATIONS, ImageStates, Iteration, IterationResult
 from dfunnel.congeal.level import MOST_CELLS, SPACINGS, Level
-from dfunnel.congeal.quality import Norms
+from dfunnel.congeal.quality import QualityStatistics
 from dfunnel.congeal.settings import MIN_IMAGES, Settings
 from dfunnel.congeal.trace import Trace
 from dfunnel.congeal.window import Window
 from dfunnel.errors import require
-from dfunnel.geometry import Array
-from dfunnel.io.collection import Collection
-from dfunnel.jobs.pictures import Copies, Reading
-from dfunnel.lanes import WIDTH
-from dfunnel.picture import WORKING_PIXELS, Picture
-from dfunnel.report.figures import mean_in_frame
+from dfunnel.features.simd import WIDTH
+from dfunnel.geometry.frame import Frame
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WORKING_PIXELS, WorkingImage
+from dfunnel.images.collection import Collection
+from dfunnel.pages.figures import mean_in_frame
+from dfunnel.pipeline.pictures import Copies, Reading
 from dfunnel.rows import pick, spread
 from dfunnel.runtime.chunks import Chunk, Work
 from dfunnel.runtime.engine import Engine
@@ -69,12 +69,12 @@ def congeal(engine: Engine, images: Collection, settings: Settings) -> Congealed
     reading.require(MIN_IMAGES * settings.views, images, "congealing")
     frame = Frame.of(reading.boxes[readable], settings.family.rescales)
 
-    entrance: tuple[Gate, ...] = ()
+    entrance: tuple[CoarseSearch, ...] = ()
     start = Poses.as_framed(int(readable.sum()))
     if settings.needs_gate:
         sample = copies.fetch(engine, work, seeded_sample(np.flatnonzero(readable), SAMPLE, settings.seed))
         engine.progress.begin("find views" if settings.views > 1 else "find orientation", 1)
-        entrance = engine.step("entrance", tuple[Gate, ...], lambda: learn_entrance(sample, frame, settings))
+        entrance = engine.step("entrance", tuple[CoarseSearch, ...], lambda: learn_entrance(sample, frame, settings))
         entering = replace(work, members=readable)
         start = engine.step(
             "enter", Poses, lambda: engine.map("enter", partial(_enter, entrance, copies), entering, Poses)
@@ -113,8 +113,8 @@ class _Congealing:
         self.trace.pictures, self.trace.poses = self._fit_sample()
         return View(
             tuple(stages),
-            self.engine.step("gate", Gate, lambda: self._gate(stages[-1].level)),
-            Norms.of(self.poses, self.scores, self.settings.features),
+            self.engine.step("gate", CoarseSearch, lambda: self._gate(stages[-1].level)),
+            QualityStatistics.of(self.poses, self.scores, self.settings.features),
         )
 
     def _first_iteration(self, number: int, earlier: list[Stage]) -> Iteration:
@@ -128,11 +128,13 @@ class _Congealing:
         """Search against the field, take the next field from where the images went, and repeat until they settle."""
         engine, level, fields = self.engine, iteration.level, []
         posteriors = engine.cache("posteriors", self.work, level.codebook.shape(level.grid))
-        standing = Standing(level.at_rest(len(self.poses)), self.scores, self.counted)
+        standing = ImageStates(level.at_rest(len(self.poses)), self.scores, self.counted)
         for turn in range(MOST_ITERATIONS[number]):
             name, work = f"level {number + 1} iteration {turn + 1}", replace(self.work, rows=(self.poses, standing))
             search = partial(_search, iteration, self.copies, posteriors)
-            outcome = engine.step(name, Outcome, partial(engine.reduce, name, search, work, Outcome.add))
+            outcome = engine.step(
+                name, IterationResult, partial(engine.reduce, name, search, work, IterationResult.add)
+            )
             if iteration.first:
                 self.trace.entropies.append([level.entropy(mean_field(outcome.before, int(self.counted.sum())))])
             fields.append(softened(iteration.field, iteration.count))
@@ -148,12 +150,12 @@ class _Congealing:
         self.poses = poses @ stage.recentring
         return stage
 
-    def _gate(self, last: Level) -> Gate:
+    def _gate(self, last: Level) -> CoarseSearch:
         pictures, poses = self._fit_sample()
         level = Level.learn(pictures, poses, self.frame, last.window, gate.SPACING, self.settings)
-        return Gate(level, softened(level.field(pictures, poses), len(pictures)))
+        return CoarseSearch(level, softened(level.field(pictures, poses), len(pictures)))
 
-    def _fit_sample(self) -> tuple[list[Picture], Array]:
+    def _fit_sample(self) -> tuple[list[WorkingImage], Array]:
         """The sample without its strangers."""
         kept = np.flatnonzero(self.counted[self.sampled])
         return pick(self.sample, kept), self.poses[self.sampled[kept]]
@@ -163,11 +165,11 @@ class _Congealing:
         self.trace.means.append(self.engine.progress.mean)
 
 
-def _enter(entrance: tuple[Gate, ...], copies: Copies, chunk: Chunk) -> Poses:
+def _enter(entrance: tuple[CoarseSearch, ...], copies: Copies, chunk: Chunk) -> Poses:
     return Poses.entering(entrance, copies.pictures(chunk))
 
 
-def _search(iteration: Iteration, copies: Copies, stored: ChunkCache, chunk: Chunk) -> Outcome:
+def _search(iteration: Iteration, copies: Copies, stored: ChunkCache, chunk: Chunk) -> IterationResult:
     """A level's first iteration finds no posteriors stored, and so describes the images."""
     poses, standing = chunk.rows
     posteriors = stored.read(chunk.index, len(poses), lambda: iteration.level.describe(copies.pictures(chunk), poses))

@@ -6,22 +6,22 @@ from functools import partial
 import numpy as np
 
 from dfunnel import cartoons
+from dfunnel.annotations.landmarks import Landmarks, Shape, write_landmarks
 from dfunnel.congeal.canvas import Framing
 from dfunnel.congeal.settings import Settings
 from dfunnel.errors import require_range
+from dfunnel.files.location import Location
 from dfunnel.ftsm.settings import Settings as LandmarkSettings
-from dfunnel.geometry import Array
-from dfunnel.io.collection import Collection
-from dfunnel.io.encode import encode
-from dfunnel.io.landmarks import Landmarks, Shape, write_landmarks
-from dfunnel.io.listing import Listing
-from dfunnel.io.location import Location
-from dfunnel.io.raster import Raster
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.collection import Collection
+from dfunnel.images.encode import encode
+from dfunnel.images.listing import Listing
+from dfunnel.images.raster import Raster
 from dfunnel.jobs.align_folder import Writing, congeal_folder
 from dfunnel.jobs.evaluate import evaluate_folder
-from dfunnel.jobs.folder import Job, Request, run_job
 from dfunnel.jobs.ftsm_folder import Extras, fit_folder, train_folder
-from dfunnel.jobs.previews import REPORT
+from dfunnel.pipeline.folder import Job, Request, run_job
+from dfunnel.pipeline.previews import REPORT
 from dfunnel.runtime.chunks import Chunk
 
 IMAGES, TRUTH, EXAMPLES = "images", "landmarks.csv", "examples.csv"

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from dfunnel.annotations.landmarks import Landmarks, Shape, read_landmarks
+from dfunnel.annotations.landmarks.match import Rows
+from dfunnel.annotations.scores import landmark_scores, spread_scores
+from dfunnel.annotations.transforms import read_transforms
 from dfunnel.errors import require
+from dfunnel.files.location import Location
 from dfunnel.ftsm.linear import as_complex
-from dfunnel.geometry import Array, move
-from dfunnel.io.landmarks import Landmarks, Shape, read_landmarks
-from dfunnel.io.landmarks.match import Rows
-from dfunnel.io.location import Location
-from dfunnel.io.transforms import read_transforms
-from dfunnel.scores import landmark_scores, spread_scores
+from dfunnel.geometry.matrices import Array, move
 from dfunnel.store.run import finished_run
 
 

@@ -5,17 +5,17 @@ from functools import partial
 
 import numpy as np
 
+from dfunnel.files.location import Location
 from dfunnel.ftsm.fit import POOR, fit
 from dfunnel.ftsm.linear import as_complex, as_pairs
 from dfunnel.ftsm.model import Model
 from dfunnel.ftsm.texture import model_image, normalised_images
-from dfunnel.geometry import Array
-from dfunnel.io.collection import Collection
-from dfunnel.io.encode import encode
-from dfunnel.io.location import Location
-from dfunnel.io.raster import Raster
-from dfunnel.jobs.pictures import Reading, read_pictures
-from dfunnel.picture import Picture
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.images.collection import Collection
+from dfunnel.images.encode import encode
+from dfunnel.images.raster import Raster
+from dfunnel.pipeline.pictures import Reading, read_pictures
 from dfunnel.results import BLANK, Fit
 from dfunnel.rows import spread, take
 from dfunnel.runtime.chunks import Chunk, Work
@@ -39,7 +39,7 @@ class Drawings:
         return all((folder / name).exists() for folder in folders for name in chunk.rows[result.readable])
 
 
-def read_for_fit(images: Collection, colour: bool = False) -> tuple[list[Picture], Reading]:
+def read_for_fit(images: Collection, colour: bool = False) -> tuple[list[WorkingImage], Reading]:
     return read_pictures(images, BUDGET, colour, CONTEXT)
 
 
@@ -74,8 +74,8 @@ def _fit_chunk(model: Model, drawings: Drawings | None, chunk: Chunk) -> Fit:
     return result
 
 
-def _fit(model: Model, pictures: list[Picture], reading: Reading) -> Fit:
-    blank = Picture(np.zeros((8, 8), np.uint8), np.eye(3), np.array([0.0, 0, 8, 8]), (8, 8))
+def _fit(model: Model, pictures: list[WorkingImage], reading: Reading) -> Fit:
+    blank = WorkingImage(np.zeros((8, 8), np.uint8), np.eye(3), np.array([0.0, 0, 8, 8]), (8, 8))
     state, quality, _ = take(
         fit(model, pictures or [blank]), slice(len(pictures))
     )  # the blank gives the columns' shapes

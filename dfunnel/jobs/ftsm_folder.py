@@ -7,26 +7,26 @@ from typing import Any
 
 import numpy as np
 
+from dfunnel.annotations.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
+from dfunnel.annotations.landmarks.table import coordinate_titles
+from dfunnel.annotations.result_tables import write_results
 from dfunnel.errors import require_choice
+from dfunnel.files.location import Location
+from dfunnel.files.names import output_names
 from dfunnel.ftsm.fit import accepted, fit
 from dfunnel.ftsm.model import Model
 from dfunnel.ftsm.settings import Settings
-from dfunnel.geometry import Array
-from dfunnel.io.collection import Collection
-from dfunnel.io.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
-from dfunnel.io.landmarks.table import coordinate_titles
-from dfunnel.io.listing import digest_of
-from dfunnel.io.location import Location
-from dfunnel.io.names import output_names
-from dfunnel.io.results import write_results
-from dfunnel.jobs.examples import Examples, read_segments
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.collection import Collection
+from dfunnel.images.listing import digest_of
 from dfunnel.jobs.fit import Drawings, fit_all, read_for_fit
-from dfunnel.jobs.folder import Job, Request, run_job
-from dfunnel.jobs.previews import REPORT
-from dfunnel.jobs.summary import require_readable, verdict_lines
 from dfunnel.jobs.train import scratch_needed, train
-from dfunnel.report.fit import fit_page, landmark_tile, story
-from dfunnel.report.page import Findings, choose_examples
+from dfunnel.pages.fit import fit_page, landmark_tile, story
+from dfunnel.pages.page import Findings, choose_examples
+from dfunnel.pipeline.examples import Examples, read_segments
+from dfunnel.pipeline.folder import Job, Request, run_job
+from dfunnel.pipeline.previews import REPORT
+from dfunnel.pipeline.summary import require_readable, verdict_lines
 from dfunnel.results import Fit
 from dfunnel.rows import take
 from dfunnel.runtime.chunks import Chunk, Work

@@ -7,12 +7,12 @@ import numpy as np
 
 from dfunnel.congeal.funnel import Poses
 from dfunnel.congeal.model import Model
-from dfunnel.geometry import Array
-from dfunnel.io.collection import Collection
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.images.collection import Collection
 from dfunnel.jobs.congeal import Congealed
-from dfunnel.jobs.pictures import Copies, Reading, read_pictures
-from dfunnel.jobs.writers import Writer
-from dfunnel.picture import Picture
+from dfunnel.pipeline.pictures import Copies, Reading, read_pictures
+from dfunnel.pipeline.writers import Writer
 from dfunnel.results import BLANK, Alignment
 from dfunnel.rows import spread, take
 from dfunnel.runtime.chunks import Chunk, Work
@@ -68,7 +68,7 @@ def _finish(model: Model, copies: Copies, writer: Writer | None, chunk: Chunk) -
     return writer.write(chunk, names, alignment) if writer else alignment
 
 
-def _alignment(model: Model, pictures: list[Picture], reading: Reading, result: Poses) -> Alignment:
+def _alignment(model: Model, pictures: list[WorkingImage], reading: Reading, result: Poses) -> Alignment:
     doubts, readable = model.funnel.doubts(result), reading.readable
     for row in np.flatnonzero(doubts != ""):
         if pictures[row].is_blank:

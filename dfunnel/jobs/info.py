@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from dfunnel.congeal.model import Model as FunnelModel
+from dfunnel.files.location import Location
 from dfunnel.ftsm.model import Model as LandmarkModel
-from dfunnel.io.location import Location
 from dfunnel.store.models import FUNNEL, VERSION, find_model, load_model
 from dfunnel.store.run import LEASE, Record
 from dfunnel.text import count

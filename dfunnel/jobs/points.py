@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from dfunnel.annotations.landmarks import Shape, read_landmarks, write_landmarks
+from dfunnel.annotations.landmarks.match import Rows
+from dfunnel.annotations.transforms import read_transforms
 from dfunnel.errors import require
-from dfunnel.geometry import Size, square
-from dfunnel.io.collection import WHOLE, Collection
-from dfunnel.io.encode import SUFFIXES
-from dfunnel.io.landmarks import Shape, read_landmarks, write_landmarks
-from dfunnel.io.landmarks.match import Rows
-from dfunnel.io.location import Location
-from dfunnel.io.names import folded, output_names, stem
-from dfunnel.io.transforms import read_transforms
+from dfunnel.files.location import Location
+from dfunnel.files.names import folded, output_names, stem
+from dfunnel.geometry.matrices import Size, square
+from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.images.encode import SUFFIXES
 from dfunnel.results import UNREADABLE, Alignment
 from dfunnel.store.run import finished_run
 from dfunnel.text import count

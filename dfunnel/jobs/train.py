@@ -6,26 +6,26 @@ from itertools import pairwise
 
 import numpy as np
 
-from dfunnel.congeal.frame import SPAN
-from dfunnel.ftsm import lessons as teaching
+from dfunnel.ftsm import samples as teaching
+from dfunnel.ftsm.confidence import ConfidenceModel, draw_trials, run_trials
 from dfunnel.ftsm.experts import Experts, as_bytes, train_expert
-from dfunnel.ftsm.finder import Finder, units, usual_framing
-from dfunnel.ftsm.judge import Judge, draw_trials, run_trials
+from dfunnel.ftsm.initialiser import Initialiser, units, usual_framing
 from dfunnel.ftsm.learned import LearnedMatcher, Stage, describe
-from dfunnel.ftsm.lessons import Lessons
 from dfunnel.ftsm.linear import as_complex
 from dfunnel.ftsm.measure import compare
 from dfunnel.ftsm.model import Model, Typical
 from dfunnel.ftsm.pose import PoseModel
+from dfunnel.ftsm.samples import TrainingSamples
 from dfunnel.ftsm.settings import MIN_EXAMPLES, Settings
 from dfunnel.ftsm.shapes import size_of, with_context, with_gaps_filled
 from dfunnel.ftsm.texture import TextureModel, normalised_images
-from dfunnel.geometry import Array
-from dfunnel.io.collection import Collection
+from dfunnel.geometry.frame import SPAN
+from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.working_image import WORKING_PIXELS
+from dfunnel.images.collection import Collection
 from dfunnel.jobs.congeal import seeded_sample
-from dfunnel.jobs.examples import Examples
-from dfunnel.jobs.pictures import Copies, Reading
-from dfunnel.picture import WORKING_PIXELS
+from dfunnel.pipeline.examples import Examples
+from dfunnel.pipeline.pictures import Copies, Reading
 from dfunnel.rows import join, take
 from dfunnel.runtime.chunks import Chunk, Work
 from dfunnel.runtime.engine import Engine
@@ -52,21 +52,21 @@ def train(engine: Engine, examples: Examples, settings: Settings) -> tuple[Model
     pictures, truths = copies.fetch(engine, work, sampled), shapes[sampled]
     texture = TextureModel.learn(normalised_images(pose, pictures, truths), pose)
     usual = usual_framing(pose.prototype, shapes[readable], framings[readable])
-    finder = Finder.learn(pose.prototype, pictures, truths, usual, settings.seed)
+    finder = Initialiser.learn(pose.prototype, pictures, truths, usual, settings.seed)
     found = compare(pose, texture, pictures, truths)
     typical = Typical(*(max(float(np.median(values)), 1e-3) for values in (found.feat, found.text)))
 
     rng = np.random.default_rng(settings.seed)
     learned = _teach(engine, copies, work, pose.prototype, shapes[readable], rng)
     trials = _by_example(draw_trials(pose.prototype, shapes[readable], rng), work.count)
-    judge = Judge.learn(engine.map("trials", partial(_try, copies, learned), replace(work, rows=trials)))
+    judge = ConfidenceModel.learn(engine.map("trials", partial(_try, copies, learned), replace(work, rows=trials)))
     return Model(settings, examples.names, work.count, pose, texture, finder, learned, judge, typical), reading
 
 
 def _teach(
     engine: Engine, copies: Copies, work: Work, prototype: Array, shapes: Array, rng: np.random.Generator
 ) -> LearnedMatcher:
-    lessons, stages = Lessons.draw(prototype, shapes, rng), list[Stage]()
+    lessons, stages = TrainingSamples.draw(prototype, shapes, rng), list[Stage]()
     for number, resolution in enumerate(teaching.resolutions(float(np.median(size_of(shapes))))):
         name = f"stage {number + 1}"
         descriptors = engine.map(
@@ -85,7 +85,7 @@ def _teach(
     return LearnedMatcher(prototype, tuple(stages))
 
 
-def _by_example(lessons: Lessons, examples: int) -> Array:
+def _by_example(lessons: TrainingSamples, examples: int) -> Array:
     """A row for each example, which holds its lessons."""
     rows = np.empty(examples, object)
     rows[:] = [

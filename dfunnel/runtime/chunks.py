@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dfunnel.errors import Failure
-from dfunnel.geometry import Array
-from dfunnel.io.collection import Collection
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.collection import Collection
 from dfunnel.rows import take
 from dfunnel.runtime.preflight import Needs, prepare_worker
 from dfunnel.store.scratch import pack, unpack
@@ -65,19 +65,19 @@ def chunk_size(images: int, threads: int) -> int:
     return min(LARGEST, 1 << max(images // (CHUNKS_A_THREAD * threads), 1).bit_length() - 1)
 
 
-class Parcel:
+class Broadcast:
     """A value that goes to each worker once, as bytes, and is opened there once."""
 
     def __init__(self, data: bytes) -> None:
         self.data, self._lock, self._opened = data, threading.Lock(), list[Any]()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.data,)
+        return Broadcast, (self.data,)
 
     def __sizeof__(self) -> int:
         return len(self.data)
 
-    def __call__(self) -> "Parcel":
+    def __call__(self) -> "Broadcast":
         """The task that makes it. What a task made is made again if its worker dies; scattered data is not."""
         return self
 
@@ -118,7 +118,7 @@ class Task:
 
     chunks: list[Chunk] = field(repr=False)
 
-    def __call__(self, parcel: Parcel) -> Any:
+    def __call__(self, parcel: Broadcast) -> Any:
         job: Pass = parcel.open()
         if job.needs:
             prepare_worker(job.needs)

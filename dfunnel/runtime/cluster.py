@@ -14,7 +14,7 @@ from distributed.comm import inproc
 from threadpoolctl import threadpool_limits
 
 from dfunnel.errors import Refusal, require, require_range
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
 
 _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "1TB",  # a model is sent as a task, on purpose

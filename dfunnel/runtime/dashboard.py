@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from distributed import Client
 from tornado import web
 
-from dfunnel.report.live import live_page
+from dfunnel.pages.live import live_page
 from dfunnel.runtime.progress import Progress
 
 REFRESH = 1.0  # seconds

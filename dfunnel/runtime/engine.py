@@ -18,12 +18,12 @@ from distributed import Client, Future, KilledWorker
 from distributed.comm import CommClosedError
 
 from dfunnel.errors import Failure
-from dfunnel.io.collection import Collection
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
+from dfunnel.images.collection import Collection
 from dfunnel.rows import join
-from dfunnel.runtime.chunks import Chunk, Parcel, Pass, Task, Work, chunk_size
+from dfunnel.runtime.chunks import Broadcast, Chunk, Pass, Task, Work, chunk_size
+from dfunnel.runtime.crashes import find_deadly, in_subprocess, on_cluster
 from dfunnel.runtime.dashboard import dashboard
-from dfunnel.runtime.deadly import find_deadly, in_subprocess, on_cluster
 from dfunnel.runtime.preflight import Needs, code_version
 from dfunnel.runtime.progress import Progress
 from dfunnel.store.scratch import ChunkCache, pack, unpack
@@ -130,7 +130,7 @@ class Engine:
 
     def _run(self, name: str, job: Pass, work: Work) -> Iterator[dict[int, Future[Any]]]:
         """Keep the cluster fed, and yield tasks, numbered in the order of their chunks, as they succeed."""
-        parcel = self.client.submit(Parcel(pickle.dumps(job)), key=self._key(f"{name} setup"))
+        parcel = self.client.submit(Broadcast(pickle.dumps(job)), key=self._key(f"{name} setup"))
         chunks, numbers = iter(work), itertools.count()
         running: dict[Future[Any], tuple[int, list[Chunk], int]] = {}
         killed: deque[tuple[int, list[Chunk], int]] = deque()

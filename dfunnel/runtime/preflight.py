@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import dfunnel
 from dfunnel.errors import Failure, Refusal
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
 from dfunnel.runtime.cluster import reuse_memory
 
 

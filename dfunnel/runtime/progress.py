@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 
-from dfunnel.geometry import Array
+from dfunnel.geometry.matrices import Array
 from dfunnel.text import printable
 
 LOG_EVERY = 30.0  # seconds between lines, where there is no terminal to draw a bar in

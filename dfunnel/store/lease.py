@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from dfunnel.errors import Failure, Refusal
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
 
 RENEWAL = 2.0  # seconds
 LIFETIME = 20.0  # seconds without a renewal, as the next claimant counts them: clocks need not agree

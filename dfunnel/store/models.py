@@ -14,8 +14,8 @@ from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from dfunnel import __version__
 from dfunnel.errors import Refusal, require
-from dfunnel.geometry import Array
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array
 from dfunnel.store.tree import flatten, rebuild
 
 VERSION = 1  # raise it, and migrate in `load_model`, when a stored dataclass or the meaning of its numbers changes

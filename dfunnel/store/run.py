@@ -10,8 +10,8 @@ from typing import Any
 
 from dfunnel import __version__
 from dfunnel.errors import Refusal, require
-from dfunnel.io.location import Location
-from dfunnel.io.walk import RECORD, is_litter
+from dfunnel.files.location import Location
+from dfunnel.files.walk import RECORD, is_litter
 from dfunnel.store.lease import Lease
 
 LEASE, MANIFEST, SCRATCH = ".lease", ".written", ".scratch"

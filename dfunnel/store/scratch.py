@@ -11,8 +11,8 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
 
-from dfunnel.geometry import Array
-from dfunnel.io.location import Location
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array
 from dfunnel.store.tree import flatten, rebuild
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from dfunnel.geometry import Array
+from dfunnel.geometry.matrices import Array
 
 INLINE = 32  # arrays of up to this many numbers are written in the JSON
 T = TypeVar("T")

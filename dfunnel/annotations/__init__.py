@@ -1,0 +1,1 @@
+"""Boxes, landmark formats, and the tables of results."""

@@ -1,0 +1,72 @@
+""".tps, from morphometrics: many specimens to a file, y from the bottom, and a scale in real units to a pixel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dfunnel.annotations.landmarks.shape import (
+    Landmarks,
+    Shape,
+    as_points,
+    parse_number,
+    parse_point,
+    point_lines,
+    upward,
+)
+from dfunnel.errors import Refusal, require
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array, move
+from dfunnel.text import printable
+
+
+def read(location: Location) -> Landmarks:
+    lines = (
+        (f"{location}, line {number}", line.strip()) for number, line in enumerate(location.text(), 1) if line.strip()
+    )
+    records: list[dict[str, Any]] = []
+    for where, line in lines:
+        key, is_field, value = (part.strip() for part in line.partition("="))
+        key = key.upper()
+        require(key != "LM3", f"{where}: these landmarks are three-dimensional")
+        if key == "LM":
+            records.append({"where": where, "points": _block(lines, value, where), "curves": [], "fields": {}})
+        elif not records:
+            continue  # a title
+        elif not is_field:
+            raise Refusal(f"{where}: there are more points than {records[-1]['where']} announces")
+        elif key == "POINTS":
+            records[-1]["curves"].append(_block(lines, value, where))
+        elif key == "SCALE":
+            records[-1]["scale"] = parse_number(value, where)
+        elif key not in ("CURVES", "OUTLINES"):
+            records[-1]["fields"][key] = value
+    return Landmarks([_shape(**record) for record in records])
+
+
+def _block(lines: Iterator[tuple[str, str]], announced: str, where: str) -> Array:
+    require(announced.isdecimal(), f"{where}: {announced!r} is not a number of points")
+    points = list[list[float]]()
+    while len(points) < int(announced):
+        at, line = next(lines, (where, "="))
+        require("=" not in line, f"{where}: {announced} points are announced, but {len(points)} follow")
+        points.append(parse_point(line, at))
+    return as_points(points)
+
+
+def _shape(where: str, points: Array, curves: list[Array], fields: dict[str, str], scale: float | None = None) -> Shape:
+    file = fields.pop("IMAGE", "") or fields.get("ID", "")
+    return Shape(file, points, where, basis="upward", scale=scale, curves=tuple(curves), extras={"tps": fields})
+
+
+def write(landmarks: Landmarks) -> bytes:
+    lines = []
+    for number, shape in enumerate(landmarks.shapes):
+        assert shape.size is not None
+        flip = upward(shape.size)
+        lines += [f"LM={len(shape.points)}", *point_lines(move(flip, shape.points), "-1 -1")]
+        lines += [f"CURVES={len(shape.curves)}"] * bool(shape.curves)
+        for curve in shape.curves:
+            lines += [f"POINTS={len(curve)}", *point_lines(move(flip, curve), "-1 -1")]
+        fields = {"IMAGE": shape.file, "ID": str(number), **shape.extras.get("tps", {})}
+        lines += [f"{key}={printable(value)}" for key, value in fields.items()]
+        lines += [] if shape.scale is None else [f"SCALE={shape.scale:.10g}"]
+    return "".join(f"{line}\r\n" for line in lines).encode()

@@ -1,0 +1,56 @@
+"""Tables of results, with a row for each image."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from dfunnel.files.location import Location
+from dfunnel.files.tables import csv_bytes
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.results import UNREADABLE, Results
+from dfunnel.text import file_cell, printable
+
+BLOCK = 2000  # rows that are turned into text at once
+_SPECIAL = re.compile(r'[",;\t\r\n]|^ ')
+
+
+def write_results(
+    location: Location,
+    images: Collection,
+    verdicts: Results,
+    titles: Sequence[str],
+    columns: Sequence[Array],
+    digits: int,
+    brief: bool = False,
+) -> None:
+    """Each row has its file, its verdict unless `brief`, and its numbers, of which an unreadable image has none."""
+    parts = bool((images.parts != WHOLE).any())
+    titles, columns = (titles, columns) if brief else (["quality", *titles], [verdicts.quality, *columns])
+    layout = f",%.{digits}g" * len(titles)  # one format for a whole row is several times as fast as the csv module
+    with location.writing() as file:
+        file.write(csv_bytes(["file", *["status", "reason"] * (not brief), *titles, *["part"] * parts], []))
+        for start in range(0, len(images), BLOCK):
+            span = slice(start, start + BLOCK)
+            numbers = np.column_stack([column[span].reshape(len(column[span]), -1) for column in columns]) + 0.0
+            lines = [
+                _quoted(file_cell(str(key)))
+                + ("" if brief else f",{status},{_quoted(printable(reason)) if reason else ''}")
+                + ("," * len(titles) if status == UNREADABLE else layout % tuple(values))
+                + ("" if not parts else "," if part == WHOLE else f",{part}")
+                for key, part, status, reason, values in zip(
+                    images.keys[span],
+                    images.parts[span],
+                    verdicts.status[span],
+                    verdicts.reason[span],
+                    numbers.tolist(),
+                    strict=True,
+                )
+            ]
+            file.write("\r\n".join([*lines, ""]).encode())
+
+
+def _quoted(text: str) -> str:
+    """Semicolons and tabs too, so that no spreadsheet cuts a name into a formula."""
+    return '"' + text.replace('"', '""') + '"' if _SPECIAL.search(text) else text

@@ -1,0 +1,43 @@
+"""How close a result comes to known landmarks. Shapes are (N, L) complex, with NaN for a missing point."""
+
+import numpy as np
+
+from dfunnel.ftsm.linear import as_complex, as_pairs
+from dfunnel.geometry.matrices import Array, fit_similarity, move
+
+LOST = 15  # % of the gap, beyond an image's own floor
+OFF, NEAR = 10, 5  # % of the object's size
+
+
+def spread_scores(original: Array, aligned: Array) -> dict[str, float]:
+    """`spread` is the mean distance of aligned landmarks from their median places, in % of the gap between the first
+    two. `floor` is what remains when each image is aligned by its landmarks, since objects differ."""
+    points = as_pairs(original)
+    ideal = as_complex(move(fit_similarity(points, np.nanmedian(points, axis=0)), points))
+    spreads, floors = _distances(aligned), _distances(ideal)
+    return {
+        "spread": spreads.mean(),
+        "floor": floors.mean(),
+        "excess": (spreads - floors).mean(),
+        "lost_percent": 100 * np.mean(spreads - floors > LOST),
+    }
+
+
+def _distances(shapes: Array) -> Array:
+    middle = as_complex(np.nanmedian(as_pairs(shapes), axis=0))
+    distances: Array = 100 * np.nanmean(np.abs(shapes - middle), axis=1) / abs(middle[0] - middle[1])
+    return distances
+
+
+def landmark_scores(truth: Array, found: Array) -> dict[str, float]:
+    """`error` is in % of the mean side of the true landmarks' box. As in Fan and Sung, a fit is good if at most 2 in
+    24 points are off, and misaligned if more than 5 in 24 are."""
+    points = as_pairs(truth)
+    errors = (
+        100
+        * np.abs(found - truth)
+        / (np.nanmax(points, axis=1) - np.nanmin(points, axis=1)).mean(axis=1, keepdims=True)
+    )
+    off, not_near = ((errors > limit).sum(axis=1) / np.isfinite(errors).sum(axis=1) for limit in (OFF, NEAR))
+    shares = {"good_percent": off <= 2 / 24, "precise_percent": not_near <= 2 / 24, "misaligned_percent": off > 5 / 24}
+    return {"error": np.nanmean(errors)} | {name: 100 * share.mean() for name, share in shares.items()}

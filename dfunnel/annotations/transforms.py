@@ -1,0 +1,53 @@
+"""transforms.csv."""
+
+import sys
+from array import array
+
+import numpy as np
+
+from dfunnel.annotations.result_tables import write_results
+from dfunnel.errors import require
+from dfunnel.files.location import Location
+from dfunnel.files.tables import read_table
+from dfunnel.geometry.matrices import angle_of, determinant, scale_of
+from dfunnel.images.collection import Collection
+from dfunnel.results import UNREADABLE, Alignment
+
+NAME = "transforms.csv"
+MATRIX = ("m00", "m01", "m02", "m10", "m11", "m12")
+_SIZE, _BOX = ("width", "height"), ("box_left", "box_top", "box_width", "box_height")
+
+
+def write_transforms(folder: Location, images: Collection, alignment: Alignment, mirror: bool) -> None:
+    matrices = alignment.matrices
+    titles = [*MATRIX, "tx", "ty", "rotation_deg", "scale", "view", *["mirrored"] * mirror, *_SIZE]
+    readable = [matrices[:, :, 2].round(3), np.degrees(angle_of(matrices)).round(4), scale_of(matrices).round(6)]
+    columns = [matrices, *readable, alignment.view, *[determinant(matrices) < 0] * mirror, alignment.sizes]
+    if images.boxes is not None:
+        titles, columns = [*titles, *_BOX], [*columns, alignment.boxes]
+    write_results(folder / NAME, images, alignment, titles, columns, 10)
+
+
+def read_transforms(folder: Location) -> tuple[Collection, Alignment]:
+    """The rows of a run; the collection has names, parts and boxes, but no way to pixels."""
+    table = read_table(
+        folder / NAME,
+        lambda titles: {"file", "status", *MATRIX, *_SIZE} <= set(titles),
+        "the columns that dfunnel wrote",
+    )
+    numeric = [table.find(title) for title in (*MATRIX, *_SIZE, *_BOX, "quality", "view", "part")]
+    textual = [table.find(title) for title in ("file", "status", "reason")]
+    texts, numbers = [], array("d")
+    for line, cells in table.rows():
+        texts.append(tuple("" if column is None else sys.intern(cells[column]) for column in textual))
+        numbers.extend(np.nan if column is None else table.number(line, cells, column) for column in numeric)
+    require(texts, f"{folder / NAME} has no rows")
+    (files, status, reason), values = np.array(texts, object).T, np.array(numbers).reshape(len(texts), -1)
+    sizes, view, parts = (np.nan_to_num(values[:, at], nan=-1).astype(int) for at in (slice(6, 8), 13, 14))
+    status = np.where(
+        np.isnan(values[:, :6]).any(axis=1), UNREADABLE, np.array([text.lower() for text in status], object)
+    )
+    boxes = values[:, 8:12] if numeric[8] is not None else None
+    images = Collection(None, np.array([file.removeprefix("./") for file in files], object), parts, boxes)
+    whole = np.c_[0 * sizes, sizes] if boxes is None else boxes
+    return images, Alignment(status, reason, values[:, 12], whole, sizes, values[:, :6].reshape(-1, 2, 3), view)

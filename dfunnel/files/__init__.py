@@ -1,0 +1,1 @@
+"""Paths and URLs, folders, tables and names, whatever they hold."""

@@ -1,0 +1,156 @@
+"""Tables and lists as people and spreadsheets save them, and as dfunnel writes them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from dfunnel.errors import Refusal, require
+from dfunnel.files.location import Location
+
+SEPARATORS = ",;\t|"
+TITLE_LINES = 30  # how far down the header is looked for
+FILE_COLUMNS = ("file", "filename", "file_name", "path", "filepath", "file_path", "image", "image_name", "image_path")
+_MISSING = frozenset(("", "na", "nan", "n/a", "#n/a", "null", "none", "?", "-"))
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass
+class Table:
+    location: Location
+    titles: list[str]  # as they were typed
+    header_line: int
+    separator: str
+    _text: io.StringIO
+
+    def __post_init__(self) -> None:
+        self.columns = [_plain(title) for title in self.titles]
+        self._marks: dict[str, tuple[int, str]] = {}  # the first number seen with each decimal mark
+        self._unsure: tuple[int, str] | None = None
+        self._sure = False
+
+    def find(self, *names: str) -> int | None:
+        """The first of these columns that the table has."""
+        for name in names:
+            if name in self.columns:
+                require(self.columns.count(name) == 1, f"{self.at(self.header_line)}: two columns are called {name}")
+                return self.columns.index(name)
+        return None
+
+    def at(self, line: int) -> str:
+        return f"{self.location}, line {line}"
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line and cells, without blank rows or repeats of the header."""
+        self._text.seek(0)
+        lines = islice(self._text, self.header_line, None)
+        reader, width = csv.reader(lines, delimiter=self.separator, skipinitialspace=True), len(self.columns)
+        needed = max(i for i, column in enumerate(self.columns) if column) + 1
+        try:
+            for row in reader:
+                line, cells = self.header_line + reader.line_num, [cell.strip() for cell in row]
+                if any(cells) and not (
+                    _plain(cells[0]) == self.columns[0] and list(map(_plain, cells)) == self.columns
+                ):
+                    if any(cells[needed:]) or len(cells) < needed:
+                        raise Refusal(f"{self.at(line)}: the row has {len(cells)} cells, but the header has {needed}")
+                    yield line, cells + [""] * (width - len(cells))
+        except csv.Error as error:
+            raise Refusal(
+                f"{self.at(self.header_line + reader.line_num)}: {error}; look for an unclosed quote"
+            ) from None
+        if self._unsure and not self._sure:
+            line, cell = self._unsure
+            raise Refusal(
+                f"{self.at(line)}: {cell} may be in thousands or have decimals; save numbers without grouping"
+            )
+
+    def number(self, line: int, cells: list[str], column: int) -> float:
+        """NaN for an empty cell. A table may use decimal points or decimal commas, but not both."""
+        cell = cells[column].replace("\u2212", "-")
+        if cell.lower() in _MISSING:
+            return math.nan
+        try:
+            value = float(cell.replace(",", ".").replace("_", "?"))
+        except ValueError:
+            value = math.inf
+        if math.isinf(value):
+            raise Refusal(f"{self.at(line)}: {self.titles[column]} is {cell!r}, which is not a plain number")
+        if mark := "," if "," in cell else "." if "." in cell else "":
+            self._note(mark, line, cell)
+        return value
+
+    def _note(self, mark: str, line: int, cell: str) -> None:
+        self._marks.setdefault(mark, (line, cell))
+        if len(self._marks) > 1:
+            other_line, other = self._marks["," if mark == "." else "."]
+            raise Refusal(
+                f"{self.at(line)}: {cell} and {other} (line {other_line}) use different decimal marks; use one"
+            )
+        if not self._sure:
+            if _GROUPED.fullmatch(cell) and (mark == "," or self.separator == ";"):
+                self._unsure = self._unsure or (line, cell)
+            else:
+                self._sure = True
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"[\s\-]+", "_", title.strip().lstrip("#'").strip().lower())
+
+
+def find_table(location: Location, is_header: Callable[[list[str]], object]) -> Table | None:
+    """The table below the first line that `is_header` accepts, given lower-case titles."""
+    text = location.text()
+    for number, line in enumerate(islice(text, TITLE_LINES), 1):
+        for separator in sorted(SEPARATORS, key=line.count, reverse=True):
+            titles = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
+            if is_header([_plain(title) for title in titles]):
+                return Table(location, [title.strip() for title in titles], number, separator, text)
+    return None
+
+
+def read_table(location: Location, is_header: Callable[[list[str]], object], wanted: str) -> Table:
+    table = find_table(location, is_header)
+    if table is None:
+        raise Refusal(f"{location}: none of its first lines is a header with {wanted}")
+    return table
+
+
+def read_file_list(location: Location, suffixes: Collection[str]) -> list[str]:
+    """The paths in a text file with one to a line, or in a table's `file` column."""
+    if table := find_table(location, lambda titles: set(titles) & set(FILE_COLUMNS)):
+        column = table.find(*FILE_COLUMNS) or 0
+        return [_path(location, cells[column]) for _, cells in table.rows() if cells[column]]
+    lines = [line.strip().strip(SEPARATORS).strip().strip('"') for line in location.text()]
+    paths = [_path(location, line) for line in lines if line]
+
+    def is_path(path: str) -> bool:
+        named = path[path.rfind(".") :].lower() in suffixes and not path.startswith("# ")
+        return named or (location.parent / path).exists() or (path[0] == "/" and Location(path).exists())
+
+    first = next((i for i, path in enumerate(paths[:TITLE_LINES]) if is_path(path)), None)
+    require(first is not None, f"{location} is neither an image nor a list of images, one to a line")
+    return [path for path in paths[first:] if not path.startswith("#") or is_path(path)]
+
+
+def _path(listed_in: Location, path: str) -> str:
+    """Backslashes separate folders, unless a file is really called so."""
+    return path if "\\" not in path or (listed_in.parent / path).exists() else path.replace("\\", "/")
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> memoryview:
+    buffer = io.BytesIO()
+    text = io.TextIOWrapper(buffer, "utf-8", newline="")
+    writer = csv.writer(text)
+    writer.writerow(header)
+    writer.writerows(rows)
+    text.detach()
+    return buffer.getbuffer()
+
+
+def cell(value: float) -> str:
+    return f"{value + 0.0:.10g}" if value == value else ""

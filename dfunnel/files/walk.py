@@ -1,0 +1,86 @@
+"""Walk a folder as it really is: with litter, links that loop, and earlier outputs inside."""
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from dfunnel.errors import Refusal
+from dfunnel.files.location import Location
+
+RECORD = "dfunnel.json"  # marks a folder that dfunnel wrote
+_LITTER = frozenset((".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".directory"))
+Entry = tuple[str, str]  # a path below the root, and a stamp that changes when the file does
+
+
+def is_litter(name: str) -> bool:
+    return name.lower() in _LITTER or name.startswith("._")
+
+
+def walk(
+    root: Location, avoided: set[str], notes: list[str], depth: int | None = None, hidden: bool = False
+) -> Iterator[Entry]:
+    """Every file, once even through links that loop, but none in hidden folders or in dfunnel's own output."""
+    folders, links, seen = [""], list[str](), set(avoided)
+    while folders or links:
+        inner = folders.pop() if folders else links.pop(0)  # a folder's own name comes before a link to it
+        folder = root / inner.rstrip("/") if inner else root
+        real = os.path.realpath(folder.path) if root.is_local else folder.path
+        if real in seen or not folder.is_folder():
+            continue
+        seen.add(real)
+        if inner and ((folder.name.startswith(".") and not hidden) or (folder / RECORD).exists()):
+            notes.append(
+                f"left out the folder {inner}, which is {'hidden' if folder.name[0] == '.' else 'a run of dfunnel'}"
+            )
+            continue
+        for name, kind, stamp in _scan(folder):
+            if is_litter(name):
+                continue
+            if kind == "file":
+                yield inner + name, stamp
+            elif depth is None or inner.count("/") < depth:
+                (links if kind == "link" else folders).append(f"{inner}{name}/")
+        links.sort()
+
+
+def _scan(folder: Location) -> Iterator[tuple[str, str, str]]:
+    if not folder.is_local:
+        for info in folder.fs.ls(folder.path, detail=True):
+            if info["name"].rstrip("/") != folder.path.rstrip("/"):
+                yield posixpath.basename(info["name"].rstrip("/")), info["type"], _remote_stamp(info)
+        return
+    try:
+        with os.scandir(folder.path) as entries:
+            for entry in entries:
+                if _is_folder(entry):
+                    yield entry.name, "link" if entry.is_symlink() else "directory", ""
+                elif (stamp := _local_stamp(entry)) != "special":
+                    yield entry.name, "file", stamp
+    except PermissionError:
+        raise Refusal(f"the folder {folder} may not be read; change its permissions or move it away") from None
+
+
+def _is_folder(entry: "os.DirEntry[str]") -> bool:
+    with suppress(OSError):  # a link that points to itself
+        return entry.is_dir()
+    return False
+
+
+def _local_stamp(file: "os.DirEntry[str] | str") -> str:
+    with suppress(OSError, ValueError):
+        found = os.stat(file) if isinstance(file, str) else file.stat()
+        return f"{found.st_size} {found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else "special"
+    return "absent"
+
+
+def _remote_stamp(info: dict[str, Any]) -> str:
+    return " ".join(str(info[key]) for key in ("size", "ETag", "etag", "mtime", "updated") if key in info)
+
+
+def stamp_of(file: Location) -> str:
+    with suppress(FileNotFoundError):
+        return _local_stamp(file.path) if file.is_local else _remote_stamp(file.fs.info(file.path))
+    return "absent"

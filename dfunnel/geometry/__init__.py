@@ -1,0 +1,1 @@
+"""Coordinates, the common frame, warps and resampling."""

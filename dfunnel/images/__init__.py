@@ -1,0 +1,1 @@
+"""Finding, decoding, resampling and encoding images."""

@@ -1,0 +1,125 @@
+"""A collection of images: a row for each, and the way to its pixels. Any slice of one can be sent to a worker."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dfunnel.errors import Failure, Unreadable
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.decode import Decoder, InMemory, open_image
+from dfunnel.images.original import File, Original
+from dfunnel.rows import take
+
+WHOLE = -1  # the part number of a file that has only one
+BLOCK_BYTES = 64e6  # read from an array at once
+
+
+@dataclass(frozen=True, repr=False)
+class Collection:
+    origin: Any  # a folder's Location; a NumPy, Dask or Zarr array of images; a list of arrays; or None, if left behind
+    keys: Array  # paths below the folder, or indices into the array
+    parts: Array  # which box or page of its file each row is
+    boxes: Array | None = None  # (N, 4); NaN for a row that has none
+    faults: dict[Any, str] = field(default_factory=dict)  # why some keys are known to be unreadable
+    paged: bool = False  # the parts are pages, though they have boxes
+
+    @classmethod
+    def of(cls, origin: Any, keys: Any) -> "Collection":
+        return cls(origin, np.array(keys, object if isinstance(origin, Location) else int), np.full(len(keys), WHOLE))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} images>"
+
+    def __getitem__(self, rows: "slice | Array") -> "Collection":
+        keys = self.keys[rows]
+        faults = {key: self.faults[key] for key in keys if key in self.faults} if self.faults else {}
+        return replace(self, keys=keys, parts=self.parts[rows], boxes=take(self.boxes, rows), faults=faults)
+
+    def portable(self) -> "Collection":
+        """To be sent to a worker: of an array that the caller holds, only the rows' own images travel."""
+        if self.in_memory:
+            return replace(self, origin=dict(self._arrays(np.unique(self.keys))))
+        return replace(self, origin=_Lazy(self.origin, np.unique(self.keys))) if hasattr(self.origin, "dask") else self
+
+    @property
+    def in_memory(self) -> bool:
+        return isinstance(self.origin, np.ndarray | list | dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [str(key) for key in self.keys]
+
+    def without_pixels(self) -> "Collection":
+        """For tasks that only read the originals if their working copies are lost."""
+        return replace(self, origin=None) if self.in_memory or hasattr(self.origin, "dask") else self
+
+    def originals(self) -> Iterator[Original]:
+        if self.origin is None:
+            raise Failure("working copies were lost from the scratch space; run the job again")
+        starts = np.r_[True, self.keys[1:] != self.keys[:-1]][: len(self)]  # where the next file begins
+        files = self._files(self.keys[starts])
+        for row, part in enumerate(self.parts.tolist()):
+            if starts[row]:
+                file = next(files)
+            box = None if self.boxes is None or np.isnan(self.boxes[row, 0]) else self.boxes[row]
+            yield Original(file, part if (box is None or self.paged) and part != WHOLE else None, box)
+
+    def _files(self, keys: Array) -> Iterator[File]:
+        def file(key: Any, opener: Callable[[], Decoder]) -> File:
+            return File(partial(_refuse, self.faults[key]) if key in self.faults else opener)
+
+        if not isinstance(self.origin, Location):
+            return (file(key, partial(InMemory, pixels)) for key, pixels in self._arrays(keys))
+        files = (file(key, partial(open_image, self.origin / key)) for key in keys)
+        return files if self.origin.is_local else self.origin.each(File.fetched, files)
+
+    def _arrays(self, keys: Array) -> Iterator[tuple[int, Array]]:
+        if self.in_memory or isinstance(self.origin, _Lazy):
+            yield from ((key, np.asarray(self.origin[key])) for key in keys.tolist())
+            return
+        step = max(1, int(BLOCK_BYTES * self.origin.shape[0] / max(self.origin.nbytes, 1)))
+        for some in np.split(keys, range(step, len(keys), step)):
+            yield from zip(some.tolist(), _block(self.origin, some), strict=True)
+
+
+def _block(array: Any, keys: Array) -> list[Any]:
+    """Images of a stored array; in place of one that cannot be decoded, the error."""
+    try:
+        return list(np.asarray(array[slice(keys[0], keys[-1] + 1) if (np.diff(keys) == 1).all() else keys]))
+    except (ValueError, RuntimeError) as error:
+        if hasattr(array, "dask"):
+            raise
+        damaged = Unreadable(f"its chunk of the array is damaged ({error})")
+        return (
+            [damaged]
+            if len(keys) == 1
+            else [image for half in np.array_split(keys, 2) for image in _block(array, half)]
+        )
+
+
+class _Lazy:
+    """Some images of a Dask array, computed by the task that needs them."""
+
+    def __init__(self, array: Any, keys: Array) -> None:
+        import dask
+        from distributed import futures_of
+
+        self.rows = {key: row for row, key in enumerate(keys.tolist())}
+        # What is persisted on the cluster is fetched now, because one task cannot wait for another.
+        self.images = array[keys].compute() if futures_of(array) else dask.optimize(array[keys])[0]
+
+    def __getitem__(self, key: int) -> Any:
+        if not isinstance(self.images, np.ndarray):
+            self.images = self.images.compute(scheduler="synchronous")
+        return self.images[self.rows[key]]
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise Unreadable(reason)

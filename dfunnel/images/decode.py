@@ -1,0 +1,194 @@
+"""Image files, whatever their names say. tifffile reads TIFF; Pillow other headers, and what OpenCV gets wrong."""
+
+import functools
+import io
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Protocol
+
+import cv2
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from dfunnel.errors import Unreadable
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.raster import ORIENTATION, Header, Raster, upright
+
+FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF"]  # none of them runs another program
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_REDUCED = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
+
+# dfunnel checks its own limits and reports a damaged file itself, once, in that file's row.
+Image.MAX_IMAGE_PIXELS = None
+warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+class Decoder(Protocol):
+    def pages(self) -> int: ...
+    def layout(self, page: int) -> Header: ...
+    def raster(self, page: int) -> Raster: ...
+    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
+        """The pixels smaller by a factor of at most `most`, where that is quicker, and the factor."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn whatever a decoder raises into a reason. Faults of the machine or the network are not the file's."""
+    try:
+        yield
+    except Unreadable:
+        raise
+    except FileNotFoundError:
+        raise Unreadable("no such file") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise Unreadable(f"it cannot be opened: {error.strerror or 'access is denied'}") from None
+    except Exception as error:
+        remote = type(error).__module__.partition(".")[0] in ("aiohttp", "botocore", "fsspec")
+        if remote or isinstance(error, MemoryError | ConnectionError | TimeoutError) or getattr(error, "errno", None):
+            raise
+        raise Unreadable(f"it is damaged or truncated ({str(error)[:120].strip() or type(error).__name__})") from None
+
+
+def open_image(location: Location) -> Decoder:
+    if location.suffix in TIFF_SUFFIXES:  # a stack may be far larger than memory
+        stream = location.open()
+        if stream.read(4) in _TIFF_STARTS:
+            return _tiff(stream, location)
+        stream.close()
+    data = location.read()
+    if not data:
+        raise Unreadable("the file is empty")
+    return _tiff(io.BytesIO(data), location) if data.startswith(_TIFF_STARTS) else _Common(data)
+
+
+def _tiff(stream: IO[bytes], location: Location) -> Decoder:
+    from dfunnel.images.tiff import Tiff  # most jobs need not wait for tifffile
+
+    return Tiff(stream, location)
+
+
+def looks_like_image(start: bytes) -> bool:
+    """Whether a file's first bytes are those of a format that dfunnel reads."""
+    marks = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"P5\n", b"P6\n", b"\0\0\0\x0cjP", *_TIFF_STARTS)
+    bitmap = start.startswith(b"BM") and start[6:10] == bytes(4)
+    return start.startswith(marks) or bitmap or start[8:12] in (b"WEBP", b"avif") or _is_heic(start)
+
+
+def _is_heic(start: bytes) -> bool:
+    return start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
+
+
+@functools.cache
+def _heic_formats() -> list[str]:
+    with suppress(ImportError):
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        return ["HEIF"]
+    return []
+
+
+class _Common:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        try:
+            self.image = Image.open(io.BytesIO(data), formats=FORMATS + (_heic_formats() if _is_heic(data) else []))
+        except UnidentifiedImageError:
+            if _is_heic(data) and not _heic_formats():
+                raise Unreadable("HEIC needs dfunnel's heic extra, which installs pillow-heif") from None
+            if looks_like_image(data):
+                raise Unreadable("it is damaged or truncated (its header is broken)") from None
+            raise Unreadable("it is not in an image format that dfunnel reads; convert it to TIFF or PNG") from None
+        self.format = "JPEG" if self.image.format == "MPO" else str(self.image.format)
+        self.orientation = int(self.image.getexif().get(ORIENTATION, 1)) if "exif" in self.image.info else 1
+
+    def pages(self) -> int:
+        return 1 if self.format == "JPEG" else int(getattr(self.image, "n_frames", 1))  # a JPEG's others are previews
+
+    def layout(self, page: int) -> Header:
+        self.image.seek(page)
+        (width, height), mode = self.image.size, self.image.mode
+        channels = {"P": 3 + ("transparency" in self.image.info), "CMYK": 3}.get(mode) or Image.getmodebands(mode)
+        if self.format == "PNG" and self.data[25] == 4:
+            channels = 2  # Pillow calls 16-bit grey with alpha RGBA
+        dtype = "float32" if mode == "F" else "uint16" if self._deep else "uint8"
+        return Header((height, width) if self.orientation > 4 else (width, height), channels, dtype).check()
+
+    def raster(self, page: int) -> Raster:
+        layout, palette = self.layout(page), None
+        image: Image.Image = self.image
+        if self.format == "JPEG" and image.mode != "CMYK":
+            pixels = self._opencv(cv2.IMREAD_COLOR_RGB * (image.mode != "L"))
+        elif self._deep and self.format in ("PNG", "PPM"):
+            pixels = self._opencv(cv2.IMREAD_UNCHANGED)
+            pixels = pixels[..., ([0, 3], [2, 1, 0], [2, 1, 0, 3])[layout.channels - 2]] if pixels.ndim == 3 else pixels
+        else:
+            if image.mode == "RGB" and "transparency" in image.info:
+                image = image.convert("RGBA")
+            pixels = np.asarray(image)
+            if image.mode == "1":
+                pixels = pixels.view(np.uint8) > 0  # Pillow's True is 255
+            if image.mode == "P":
+                image = image.copy()
+                image.apply_transparency()
+                palette = np.array(image.getpalette("RGBA"), np.uint8).reshape(-1, 4)
+        ink, alpha = image.mode == "CMYK", image.mode.endswith("A")
+        return Raster(
+            upright(pixels, self.orientation), self.format, ink, alpha, palette, image.info.get("icc_profile")
+        )
+
+    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
+        if self.format != "JPEG" or self.image.mode == "CMYK":
+            return self.raster(page), 1
+        factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
+        if self.orientation > 1:  # a last row or column that is only part full must not be flipped to the front
+            factor = math.gcd(factor, *self.image.size)
+        return Raster(upright(self._opencv(_REDUCED[factor] | cv2.IMREAD_COLOR_RGB * colour), self.orientation)), factor
+
+    @property
+    def _deep(self) -> bool:
+        """Whether a sample has 16 bits, which Pillow hides for colour images."""
+        if self.format == "PPM" and self.image.mode == "RGB":
+            return int(re.sub(rb"#.*", b"", self.data[:1024]).split()[3]) > 255
+        return self.data[24] == 16 if self.format == "PNG" else self.image.mode.startswith("I")
+
+    def _opencv(self, flags: int) -> Array:
+        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
+        if pixels is None:
+            raise Unreadable("it is damaged or truncated")
+        return pixels
+
+
+class InMemory:
+    """An array that is decoded already."""
+
+    def __init__(self, pixels: Array | Unreadable) -> None:
+        if isinstance(pixels, Unreadable):
+            raise pixels
+        self.pixels = pixels
+
+    def pages(self) -> int:
+        return 1
+
+    def layout(self, page: int) -> Header:
+        shape = self.pixels.shape
+        if len(shape) not in (2, 3):
+            raise Unreadable(f"an array of shape {shape} is not an image")
+        return Header((shape[1], shape[0]), shape[2] if len(shape) == 3 else 1, self.pixels.dtype.name).check()
+
+    def raster(self, page: int) -> Raster:
+        return Raster(self.pixels, alpha=self.layout(page).channels == 4)
+
+    def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
+        return self.raster(page), 1

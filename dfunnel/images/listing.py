@@ -1,0 +1,163 @@
+"""Find the images that a user means: a folder, a glob, a list file, a Zarr array, or things in memory."""
+
+import glob
+import hashlib
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from fsspec.utils import glob_translate
+
+from dfunnel.errors import Unreadable, require
+from dfunnel.files.location import Location
+from dfunnel.files.tables import read_file_list
+from dfunnel.files.walk import Entry, stamp_of, walk
+from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.images.decode import TIFF_SUFFIXES, explained, looks_like_image, open_image
+from dfunnel.text import count
+
+PAGED = (*TIFF_SUFFIXES, ".gif", ".apng")  # opened while listing, to count their pages
+_READ = ".jpg .jpeg .jpe .jfif .mpo .png .bmp .webp .pbm .pgm .ppm .pnm .pfm .jp2 .j2k .avif .heic .heif"
+_NOT_READ = ".arw .cr2 .cr3 .czi .dcm .dng .exr .jxl .lif .nd2 .nef .orf .psd .raf .rw2 .svg .tga"  # so each gets a row
+IMAGE_SUFFIXES = frozenset((*PAGED, *_READ.split(), *_NOT_READ.split()))
+
+
+@dataclass(frozen=True)
+class Listing:
+    collection: Collection
+    digest: str = ""  # of the names, sizes and times of the files
+    notes: tuple[str, ...] = ()
+    boxes_digest: str = ""
+
+
+def find_images(images: Any, avoid: Iterable[Location] = ()) -> Listing:
+    """List `images`, leaving out the folders to `avoid`. Files come sorted, unless they were given as a Python list."""
+    if isinstance(images, str | os.PathLike):
+        listing = _from_path(Location.of(images), avoid)
+    elif hasattr(images, "ndim") and images.dtype.kind in "buif":
+        listing = Listing(_from_array(getattr(images, "data", images) if hasattr(images, "dims") else images))
+    else:
+        require(isinstance(images, Iterable), f"images must be a path, an array or a list, not {type(images).__name__}")
+        items = list(images)
+        if items and all(isinstance(item, str | os.PathLike) for item in items):
+            listing = Listing(_paged(Collection.of(*_below_root([Location.of(item).url for item in items], None))))
+        else:
+            listing = Listing(Collection.of([np.asarray(item) for item in items], range(len(items))))
+    where = f" in {Location.of(images)}" if isinstance(images, str | os.PathLike) else ""
+    require(len(listing.collection), "; ".join((f"there are no images{where}", *listing.notes)))
+    return listing
+
+
+def _from_array(array: Any) -> Collection:
+    shaped = array.ndim in (3, 4) and min(array.shape[1:3]) > 4
+    wanted = "(images, height, width) or (images, height, width, channels)"
+    require(shaped, f"an array of images is {wanted}, not {array.shape}; put a single image in a list")
+    return Collection.of(array, range(array.shape[0]))
+
+
+def _from_path(location: Location, avoid: Iterable[Location]) -> Listing:
+    notes: list[str] = []
+    avoided = {os.path.realpath(place.path) if place.is_local else place.path for place in avoid}
+    if location.is_folder():
+        if any((location / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
+            return _from_zarr(location)
+        root, entries = location, _images_among(location, walk(location, avoided, notes), notes)
+    elif location.exists():
+        if _is_image(location):
+            root, names = location.parent, [location.name]
+        else:
+            root, names = _below_root(read_file_list(location, IMAGE_SUFFIXES), location.parent)
+        entries = list(root.each(lambda name: (name, stamp_of(root / name)), dict.fromkeys(names)))
+    else:
+        require(glob.has_magic(location.url), f"{location} does not exist")
+        root = location
+        while glob.has_magic(root.url):
+            root = root.parent
+        wanted = re.compile(glob_translate(location.url[len(root.url) :].lstrip("/")), re.IGNORECASE)
+        depth = None if "**" in location.url else location.url[len(root.url) :].strip("/").count("/")
+        found = (entry for entry in walk(root, avoided, notes, depth) if wanted.match(entry[0]))
+        entries = _images_among(root, found, notes) if root.is_folder() else []
+    entries.sort()
+    return Listing(_paged(Collection.of(root, [name for name, _ in entries])), _digest(entries), tuple(notes))
+
+
+def _from_zarr(location: Location) -> Listing:
+    import zarr
+
+    node = zarr.open(location.store(), mode="r")
+    arrays = [node] if isinstance(node, zarr.Array) else [array for _, array in node.arrays() if array.ndim in (3, 4)]
+    require(len(arrays) == 1, f"{location} holds {len(arrays)} arrays of images; give the path of one")
+    return Listing(_from_array(arrays[0]), _digest(sorted(walk(location, set(), [], hidden=True))))
+
+
+def _is_image(file: Location) -> bool:
+    if file.suffix in IMAGE_SUFFIXES:
+        return True
+    with suppress(OSError):
+        return looks_like_image(file.fs.cat_file(file.path, 0, 16))
+    return False
+
+
+def _images_among(root: Location, entries: Iterable[Entry], notes: list[str]) -> list[Entry]:
+    images, others = list[Entry](), list[Entry]()
+    for entry in entries:
+        (images if entry[0][entry[0].rfind(".") :].lower() in IMAGE_SUFFIXES else others).append(entry)
+    verdicts = list(root.each(lambda entry: _is_image(root / entry[0]), others))
+    if skipped := [name for (name, _), verdict in zip(others, verdicts, strict=True) if not verdict]:
+        notes.append(f"left out {count(len(skipped), 'file')} that held no image, such as {min(skipped)}")
+    return images + [entry for entry, verdict in zip(others, verdicts, strict=True) if verdict]
+
+
+def _below_root(paths: list[str], home: Location | None) -> tuple[Location, list[str]]:
+    """A folder that holds all the paths (`home` if it does), and the paths below it."""
+    signed = any("://" in path and "?" in path for path in paths)
+    require(not signed, "listed URLs cannot have queries, which would become part of the images' names")
+    if not any("://" in path for path in paths) and home is not None and not home.is_local:
+        return home, [posixpath.normpath(path) for path in paths]
+    urls = [
+        path if "://" in path else os.path.normpath(os.path.join(home.path if home else "", path)) for path in paths
+    ]
+    if home and urls and not os.path.exists(urls[0]) and os.path.exists(paths[0]):
+        urls = [os.path.abspath(path) for path in paths]  # listed from the working folder, as `find` does
+    shared = os.path.commonprefix(urls)  # noqa: RUF071  (cut back to a folder below; commonpath would mangle a URL)
+    root = (
+        home.path
+        if home and shared.startswith(home.path + os.sep)
+        else shared[: shared.replace(os.sep, "/").rfind("/")]
+    )
+    remote = any("://" in url for url in urls)
+    require(not remote or root.partition("://")[2], "listed images must all be in one bucket or on one file system")
+    return Location(root or "/"), [url[len(root) + 1 :].replace(os.sep, "/") for url in urls]
+
+
+def _paged(collection: Collection) -> Collection:
+    """With a row for each page."""
+
+    def pages(key: str) -> int:
+        with suppress(Unreadable), explained():
+            return open_image(collection.origin / key).pages()
+        return 1
+
+    rows = [row for row, key in enumerate(collection.keys) if key.lower().endswith(PAGED)]
+    counts = np.ones(len(collection), int)
+    counts[rows] = list(collection.origin.each(pages, collection.keys[rows].tolist()))
+    numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return replace(
+        collection, keys=collection.keys.repeat(counts), parts=np.where(counts.repeat(counts) > 1, numbers, WHOLE)
+    )
+
+
+def digest_of(array: Any) -> str:
+    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()
+
+
+def _digest(entries: list[Entry]) -> str:
+    digest = hashlib.sha256()
+    for name, stamp in entries:
+        digest.update(os.fsencode(f"{name}\0{stamp}\0"))
+    return digest.hexdigest()

@@ -1,0 +1,120 @@
+"""One part of a file (the whole, a page or a box), and the working copy that is made from it."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import cv2
+import numpy as np
+
+from dfunnel.errors import Unreadable
+from dfunnel.geometry.matrices import Array, resizing, similarity
+from dfunnel.geometry.working_image import WORKING_PIXELS, WorkingImage
+from dfunnel.images.decode import Decoder, explained
+from dfunnel.images.raster import Header, Raster
+
+CONTEXT = 0.25  # of a box's size, kept on each side, so that the search finds real pixels when it moves out of the box
+T = TypeVar("T")
+
+
+class File:
+    """Opens on first use, and remembers its last decode for the next box in the same photograph."""
+
+    def __init__(self, opener: Callable[[], Decoder]) -> None:
+        self._opener = opener
+        self._decoder: Decoder | None = None
+        self._last: tuple[object, Any] = (None, None)
+
+    @property
+    def decoder(self) -> Decoder:
+        self._decoder = self._decoder or self._opener()
+        return self._decoder
+
+    def fetched(self) -> "File":
+        """Opened now. An error will come again, where it can be explained."""
+        with suppress(Exception):
+            _ = self.decoder
+        return self
+
+    def remembered(self, key: object, decode: Callable[[], T]) -> T:
+        if self._last[0] != key:
+            self._last = (None, None)  # before the next is decoded, not after
+            self._last = key, decode()
+        result: T = self._last[1]
+        return result
+
+
+@dataclass(frozen=True)
+class Original:
+    """Every method raises `Unreadable` with the reason."""
+
+    file: File
+    page: int | None  # None: the file is expected to have just one
+    box: Array | None
+
+    def layout(self) -> Header:
+        with explained():
+            decoder = self.file.decoder
+            if self.page is None and decoder.pages() > 1:
+                raise Unreadable(
+                    f"it has {decoder.pages()} pages where one was expected; save them as a .tif, or apart"
+                )
+            return decoder.layout(self.page or 0)
+
+    def raster(self) -> Raster:
+        def decode() -> Raster:
+            self.layout()
+            with explained():
+                return self.file.decoder.raster(self.page or 0)
+
+        return self.file.remembered(self.page or 0, decode)
+
+    def picture(self, budget: int = WORKING_PIXELS, colour: bool = False, context: float = CONTEXT) -> WorkingImage:
+        """A copy of at most `budget` pixels."""
+        size = width, height = self.layout().size
+        left, top, right, bottom = (
+            (0, 0, width, height) if self.box is None else _surroundings(self.box, width, height, context)
+        )
+        # JPEG's own reduction may end a little below the budget: that costs no accuracy, and saves most of the time.
+        most = 2 ** int(math.log2(max(1.25 * math.sqrt((right - left) * (bottom - top) / budget), 1)))
+        with explained():
+            key = self.page or 0, min(most, 8), colour
+            raster, factor = self.file.remembered(key, lambda: self.file.decoder.reduced(*key))
+        left, top, right, bottom = left // factor, top // factor, -(-right // factor), -(-bottom // factor)
+        if self.box is not None:
+            raster = replace(raster, pixels=raster.pixels[top:bottom, left:right])
+        pixels, matrix = _shrunk(raster, budget, colour)
+        if factor > 1 or left or top:
+            matrix = matrix @ similarity(-left, -top) @ resizing(1 / factor, 1 / factor)
+        return WorkingImage(pixels, matrix, np.array([0.0, 0, *size]) if self.box is None else self.box, size)
+
+
+def _surroundings(box: Array, width: int, height: int, context: float) -> tuple[int, int, int, int]:
+    x, y, w, h = box.tolist()
+    if x >= width or y >= height or x + w <= 0 or y + h <= 0:
+        raise Unreadable(f"its box at ({x:g}, {y:g}) lies outside the image's {width} × {height} pixels")
+    right, bottom = math.ceil(x + w + context * w), math.ceil(y + h + context * h)
+    return max(0, int(x - context * w)), max(0, int(y - context * h)), min(width, right), min(height, bottom)
+
+
+def _shrunk(raster: Raster, budget: int, colour: bool) -> tuple[Array, Array]:
+    """Plain pixels within the budget, and the transform to them."""
+    matrix, pixels = np.eye(3), raster.pixels
+    simple = (
+        pixels.dtype in (np.uint8, np.uint16) and raster.palette is None and not raster.alpha and raster.channels <= 4
+    )
+    pixels = pixels if simple else raster.plain(colour)
+    while pixels.shape[0] * pixels.shape[1] > 2.56 * budget and min(pixels.shape[:2]) > 1:
+        height, width = pixels.shape[0] // 2, pixels.shape[1] // 2  # exact halving is many times as fast as any other
+        pixels = cv2.resize(pixels[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
+        matrix = resizing(0.5, 0.5) @ matrix
+    if simple and not (pixels.ndim == 2 and pixels.dtype == np.uint8):
+        pixels = replace(raster, pixels=pixels).plain(colour)
+    height, width = pixels.shape[:2]
+    if (scale := math.sqrt(budget / (width * height))) < 1:
+        size = max(1, int(width * scale)), max(1, int(height * scale))
+        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+        matrix = resizing(size[0] / width, size[1] / height) @ matrix
+    return np.ascontiguousarray(pixels), matrix

@@ -1,0 +1,138 @@
+"""An image's pixels as they were saved, and the plain 8-bit copy that people and descriptors look at."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from dfunnel.errors import Unreadable
+from dfunnel.geometry.matrices import Array, Size
+
+MAX_PIXELS = 250_000_000
+MAX_SIDE = 32_000  # OpenCV warps with 16-bit coordinates
+MIN_SIDE = 8
+MAX_CHANNELS = 64
+ORIENTATION = 0x0112  # the EXIF tag
+BACKDROP = 128  # under transparent pixels: dark and light objects both stand out from it
+OUTLIERS = 0.001  # the share of pixels at either end that may be hot or dead
+
+
+@dataclass(frozen=True)
+class Header:
+    size: Size
+    channels: int
+    dtype: str
+
+    def check(self) -> "Header":
+        width, height = self.size
+        if width * height > MAX_PIXELS or max(self.size) > MAX_SIDE:
+            limit = f"{MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} a side"
+            raise Unreadable(f"at {width:,} × {height:,} pixels it is over the limit of {limit}")
+        if min(self.size) < MIN_SIDE:
+            raise Unreadable(f"at {width} × {height} pixels it is too small to align")
+        if self.channels > MAX_CHANNELS or width * height * self.channels > 4 * MAX_PIXELS:
+            raise Unreadable(f"its {self.channels} channels are over the limit")
+        if np.dtype(self.dtype).kind not in "buif":
+            raise Unreadable(f"its pixels are of type {self.dtype}, not real numbers")
+        return self
+
+
+@dataclass(frozen=True)
+class Raster:
+    pixels: Array  # (height, width) or (height, width, channels), upright; colours in RGB order
+    format: str = ""  # Pillow's name for the file's format
+    ink: bool = False  # the four channels are CMYK
+    alpha: bool = False  # the last channel is opacity
+    palette: Array | None = None  # (n, 4) RGBA, if the pixels are indices into it
+    profile: bytes | None = None  # ICC
+
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.pixels.ndim == 2 else int(self.pixels.shape[2])
+
+    def direct(self) -> "Raster":
+        """With RGB in place of a palette or of inks."""
+        if self.palette is not None:
+            alpha = bool((self.palette[:, 3] < 255).any())
+            return Raster(self.palette[:, : 3 + alpha].take(self.pixels, axis=0, mode="clip"), self.format, alpha=alpha)
+        if self.ink:
+            paper = brightest(self.pixels.dtype) - self.pixels
+            rgb = cv2.multiply(paper[..., :3], paper[..., [3, 3, 3]], scale=1 / brightest(paper.dtype))
+            return Raster(rgb, self.format)
+        return self
+
+    def plain(self, colour: bool) -> Array:
+        """Opaque uint8 pixels, grey or (if asked for, and there is colour) RGB. Deeper data is stretched to fit."""
+        raster = self.direct()
+        values = raster.pixels.reshape(*raster.pixels.shape[:2], -1)
+        opacity = values[..., -1:] / np.float32(brightest(values.dtype)) if raster.alpha else None
+        values = values[..., : values.shape[2] - raster.alpha]
+        if values.shape[2] not in (1, 3):
+            values = values.mean(axis=2, keepdims=True, dtype=np.float32)
+        if values.dtype != np.uint8:
+            values = _stretched(values, opacity)
+        if opacity is not None:
+            values = (BACKDROP + 0.5 + (values - np.float32(BACKDROP)) * np.nan_to_num(opacity).clip(0, 1)).astype(
+                np.uint8
+            )
+        if values.shape[2] == 1:
+            return np.ascontiguousarray(values[..., 0])
+        return values if colour else cv2.cvtColor(values, cv2.COLOR_RGB2GRAY)
+
+
+def brightest(dtype: np.dtype[np.generic]) -> int:
+    return (1 << 8 * dtype.itemsize - (dtype.kind == "i")) - 1 if dtype.kind in "ui" else 1
+
+
+def _stretched(values: Array, opacity: Array | None) -> Array:
+    """The range that is used becomes 0–255, so that 12 bits in 16 or floats in any unit keep their contrast."""
+    step = max(1, int(np.sqrt(values.shape[0] * values.shape[1] / 4000)))
+    some = values[::step, ::step].astype(float)
+    some = some[np.isfinite(some) & (True if opacity is None else opacity[::step, ::step] > 0)]
+    if not some.size:
+        return np.zeros(values.shape, np.uint8)
+    some.sort()
+    low, middle, high = some[[int(OUTLIERS * some.size), some.size // 2, -1 - int(OUTLIERS * some.size)]]
+    if low == high:
+        low, high = some.min(), some.max()
+    if values.dtype != np.uint16:
+        values = np.nan_to_num(
+            np.subtract(values, low, dtype=np.promote_types(values.dtype, np.float32)),
+            nan=middle - low,
+            posinf=high - low,
+            neginf=0,
+        )
+        low, high = 0, high - low
+    gain, flat = 255 / (high - low or 1), values.reshape(len(values), -1)
+    return cv2.addWeighted(flat, gain, flat, 0, -low * gain, dtype=cv2.CV_8U).reshape(values.shape)
+
+
+def upright(pixels: Array, orientation: int) -> Array:
+    """As a viewer shows pixels that carry this EXIF orientation."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    across, down = (-1 if orientation in flipped else 1 for flipped in ((2, 3, 6, 7), (3, 4, 7, 8)))
+    return np.ascontiguousarray(pixels[::down, ::across])
+
+
+def converted(raster: Raster, channels: tuple[int, ...], dtype: np.dtype[np.generic], labels: bool = False) -> Array:
+    """For an array that holds other images too: grey is repeated, opacity added, 8 bits spread over 16. Labels
+    keep their values."""
+    raster = raster if labels and raster.palette is not None else raster.direct()
+    pixels, depth = raster.pixels.reshape(*raster.pixels.shape[:2], -1), channels[0] if channels else 1
+    if pixels.shape[2] < depth:
+        opacity = pixels[..., -1:] if raster.alpha else np.full_like(pixels[..., :1], brightest(pixels.dtype))
+        colours = pixels[..., :3] if raster.channels > 2 else pixels[..., :1].repeat(3 if depth > 2 else 1, axis=2)
+        pixels = np.dstack([colours, opacity])[..., :depth]
+    gain = (
+        1
+        if labels or pixels.dtype not in (np.bool_, np.uint8) or dtype.kind != "u"
+        else brightest(dtype) // brightest(pixels.dtype)
+    )
+    return (pixels.astype(dtype) * dtype.type(gain) if gain > 1 else pixels.astype(dtype, copy=False)).reshape(
+        *pixels.shape[:2], *channels
+    )

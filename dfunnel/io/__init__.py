@@ -1,1 +1,0 @@
-"""Finding, decoding and writing images, tables and landmark files."""

@@ -1,0 +1,1 @@
+"""What every job is made of: check, learn, apply, publish."""

@@ -1,0 +1,114 @@
+"""Pair landmarks with their images, for training, and refuse what cannot be learned from."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfunnel.annotations.landmarks import Landmarks, Shape
+from dfunnel.annotations.landmarks.match import Rows
+from dfunnel.errors import Refusal, Unreadable, require
+from dfunnel.files.location import Location
+from dfunnel.files.tables import find_table
+from dfunnel.ftsm.settings import MAX_LANDMARKS, MIN_EXAMPLES, MIN_LANDMARKS
+from dfunnel.geometry.matrices import Array
+from dfunnel.images.collection import Collection
+from dfunnel.text import count
+
+SMALLEST = 4  # pixels across a shape
+
+
+@dataclass(frozen=True)
+class Examples:
+    images: Collection  # a row for each shape
+    points: Array  # (N, L, 2), NaN where missing
+    names: tuple[str, ...]
+    segments: Array  # (S, 2)
+    boxes: Array | None  # a detector's, round each shape
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_array(cls, images: Collection, points: Array, segments: Array) -> "Examples":
+        wanted = f"({len(images)}, landmarks, 2) for these images"
+        require(
+            points.ndim == 3 and points.shape[::2] == (len(images), 2),
+            f"landmarks must have the shape {wanted}, not {points.shape}",
+        )
+        names = tuple(f"p{i}" for i in range(points.shape[1]))
+        return _checked(
+            images,
+            np.arange(len(images)),
+            np.where(np.isfinite(points).all(axis=2, keepdims=True), points, np.nan),
+            names,
+            segments,
+        )
+
+    @classmethod
+    def from_file(cls, images: Collection, landmarks: Landmarks, segments: Array) -> "Examples":
+        matcher = Rows(images.names, images.parts, images.boxes)
+        rows = np.array([matcher.choose(shape, matcher.of_file(shape)) for shape in landmarks.shapes])
+        points = np.array([_in_pixels(shape, images, row) for shape, row in zip(landmarks.shapes, rows, strict=True)])
+        return _checked(
+            images, rows, points, landmarks.labels, segments if len(segments) else np.array(landmarks.segments, int)
+        )
+
+
+def _in_pixels(shape: Shape, images: Collection, row: int) -> Array:
+    if shape.basis == "pixels":
+        return shape.points
+    with suppress(Unreadable):
+        return shape.in_pixels(next(images[row : row + 1].originals()).layout().size).points
+    return shape.in_pixels((1000, 1000)).points  # it will be reported as unreadable, and left out
+
+
+def _checked(images: Collection, rows: Array, points: Array, names: tuple[str, ...], segments: Array) -> Examples:
+    known = np.isfinite(points[..., 0])
+    require(
+        MIN_LANDMARKS <= len(names) <= MAX_LANDMARKS,
+        f"a model has {MIN_LANDMARKS} to {MAX_LANDMARKS} landmarks, not {len(names)}",
+    )
+    require(((segments >= 0) & (segments < len(names))).all(), f"segments must join landmarks 0 to {len(names) - 1}")
+    extent = (np.fmax.reduce(points, axis=1) - np.fmin.reduce(points, axis=1)).max(axis=1)
+    require(
+        (extent >= SMALLEST).any(),
+        f"no shape is even {SMALLEST} pixels across; give landmarks in pixels, not fractions",
+    )
+    usable = (known.sum(axis=1) >= max(2, len(names) / 3)) & (extent >= SMALLEST)
+    require(
+        usable.sum() >= MIN_EXAMPLES,
+        f"training needs at least {MIN_EXAMPLES} examples with most of their points, not {usable.sum()}",
+    )
+    require(
+        known[usable].any(axis=0).all(),
+        f"the landmark {names[known[usable].any(axis=0).argmin()]} is missing from every example",
+    )
+    bare = np.setdiff1d(np.arange(len(images)), rows)
+    notes = [f"left out {count(len(bare), 'image')} with no landmarks, such as {images.keys[row]}" for row in bare[:1]]
+    notes += [
+        f"left out {count((~usable).sum(), 'shape')} with too few points, such as in {images.keys[row]}"
+        for row in rows[~usable][:1]
+    ]
+    order = np.flatnonzero(usable)[np.argsort(rows[usable], kind="stable")]
+    chosen = images[rows[order]]
+    return Examples(chosen, points[order], names, segments.reshape(-1, 2), chosen.boxes, tuple(notes))
+
+
+def read_segments(location: Location, names: tuple[str, ...]) -> Array:
+    """Pairs of landmarks, by name or by number from 0, under the header `from,to` or under none."""
+    numbers = {str(i): i for i in range(len(names))} | {name.lower(): i for i, name in enumerate(names)}
+    if table := find_table(location, lambda titles: {"from", "to"} <= set(titles)):
+        rows = [(line, [cells[table.find(end) or 0] for end in ("from", "to")]) for line, cells in table.rows()]
+    else:
+        rows = [
+            (line, re.findall(r"[^\s,;]+", text))
+            for line, text in enumerate(location.text(), 1)
+            if text.strip(" ,;\t\n")
+        ]
+    for line, ends in rows:
+        if len(ends) != 2 or ends[0] == ends[1] or not all(end.lower() in numbers for end in ends):
+            raise Refusal(
+                f"{location}, line {line}: a segment is two landmarks, "
+                f"by name or from 0 to {len(names) - 1}, not {' '.join(ends)!r}"
+            )
+    return np.array([[numbers[end.lower()] for end in ends] for _, ends in rows], int).reshape(-1, 2)
