@@ -4,23 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from dfunnel.errors import Failure, Refusal
+from dfunnel.version import __version__
 
 if TYPE_CHECKING:
-    from dfunnel.estimators import FTSM, Congealer, load
-    from dfunnel.results import Alignment, Fit
+    from dfunnel.estimators import FTSM, Alignment, Congealer, Fit, load
 
-__version__ = "0.1.0"
-__all__ = ["FTSM", "Alignment", "Congealer", "Failure", "Fit", "Refusal", "load"]
+__all__ = ["FTSM", "Alignment", "Congealer", "Failure", "Fit", "Refusal", "__version__", "load"]
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that `dfunnel --help` does not wait for scikit-learn."""
+    """The estimators are imported on first use, so that `dfunnel --help` does not wait for scikit-learn."""
     if name not in __all__:
         raise AttributeError(f"module 'dfunnel' has no attribute {name!r}")
-    return getattr(
-        importlib.import_module("dfunnel.results" if name in ("Alignment", "Fit") else "dfunnel.estimators"), name
-    )
+    return getattr(importlib.import_module("dfunnel.estimators"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return __all__

@@ -6,7 +6,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from dfunnel.geometry.matrices import Array, move, similarity
+from dfunnel.geometry.matrices import move, similarity
+from dfunnel.rows import Array
 
 NAMES = (
     "eye_l", "eye_r", "nose", "mouth_l", "mouth_r", "lip", "chin", "jaw_l", "jaw_r", "cheek_l", "cheek_r",

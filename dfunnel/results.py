@@ -1,29 +1,29 @@
-"""What the methods return: a row for each image."""
+"""What the jobs return: tables with a row for each image, and a summary of the whole."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.warp import Warp
+from dfunnel.rows import Array, Table, spread
 from dfunnel.text import count
 
-OK, POOR, UNREADABLE = "ok", "poor", "unreadable"
+OK, POOR, UNREADABLE = STATUSES = "ok", "poor", "unreadable"
 BLANK = "it is blank"
+GOOD_SHARE = 0.8  # of the images: with fewer `ok`, a job needs its user's attention
 
 
 @dataclass(frozen=True, repr=False)
-class Results:
-    status: Array  # "ok", "poor" or "unreadable"
+class Results(Table):
+    status: Array  # one of STATUSES
     reason: Array  # why it is not "ok"
     quality: Array  # higher is better; NaN for an unreadable image
     boxes: Array  # (N, 4): the x, y, width and height of the part of the original that was looked at
     sizes: Array  # (N, 2): the original's width and height
 
-    def __len__(self) -> int:
-        return len(self.status)
-
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.tally}>"
+        return f"<{type(self).__name__} of {tally(self.counts)}>"
 
     @property
     def readable(self) -> Array:
@@ -36,28 +36,35 @@ class Results:
         return np.where(self.readable, "", self.reason)
 
     @property
-    def tally(self) -> str:
-        counts = ", ".join(f"{np.count_nonzero(self.status == status):,} {status}" for status in (OK, POOR, UNREADABLE))
-        return f"{count(len(self), 'image')}: {counts}"
+    def counts(self) -> dict[str, int]:
+        """A status that a user made up, in a table that was edited, counts as poor."""
+        ok, readable = int(np.count_nonzero(self.status == OK)), int(np.count_nonzero(self.readable))
+        return {OK: ok, POOR: readable - ok, UNREADABLE: len(self) - readable}
 
-    def _repr_html_(self) -> str:
-        from dfunnel.pages.page import notebook
-
-        return notebook(self)
+    def with_faults(self, faults: Array) -> Self:
+        """A copy in which each row with a fault is unreadable for that reason, and has no numbers."""
+        sound = faults == ""
+        if sound.all():
+            return self
+        rest = spread(self[sound], sound)
+        return replace(
+            rest, status=np.where(sound, rest.status, UNREADABLE), reason=np.where(sound, rest.reason, faults)
+        )
 
 
 @dataclass(frozen=True, repr=False)
-class Alignment(Results):
-    matrices: Array  # (N, 2, 3): `cv2.warpAffine(original, matrix, size)` gives the aligned image
+class Alignments(Results):
+    warps: Warp
     view: Array  # -1 for an unreadable image
 
-    def mark_unreadable(self, row: int, reason: str) -> None:
-        self.status[row], self.reason[row] = UNREADABLE, reason
-        self.quality[row], self.matrices[row], self.view[row] = np.nan, np.nan, -1
+    @property
+    def matrices(self) -> Array:
+        """(N, 2, 3): `cv2.warpAffine(original, matrix, size)` gives the aligned image."""
+        return self.warps.matrix
 
 
 @dataclass(frozen=True, repr=False)
-class Fit(Results):
+class Fits(Results):
     landmarks: Array  # (N, L, 2), in the originals' pixels
     alpha: Array  # texture parameters
     gamma: Array  # pose parameters
@@ -68,7 +75,24 @@ class Fit(Results):
     iterations: Array  # pose steps that were accepted
 
 
-def verdict_columns(faults: Array, doubts: Array) -> tuple[Array, Array]:
-    """Status and reason, from the reasons ("" for none) why each image is unreadable and why it is poor."""
-    status = np.array([OK, POOR, UNREADABLE], object)[np.where(faults != "", 2, doubts != "")]
-    return status, np.where(faults != "", faults, doubts).astype(object)
+@dataclass(frozen=True)
+class Summary:
+    """How a job went. A run's record stores these fields by their names."""
+
+    counts: dict[str, int] = field(default_factory=dict)  # of images, by status
+    faults: list[list[str]] = field(default_factory=list)  # the name and the reason of the first few unreadable ones
+    aligned: bool | None = None  # whether the funnel's collection had a common structure; None for other jobs
+    advice: list[str] = field(default_factory=list)  # options that the collection needs
+    views: list[int] = field(default_factory=list)  # images in each view, where several were asked for
+    views_wanted: int = 1
+    scales: list[float] = field(default_factory=list)  # the 5th and 95th percentiles, if images were rescaled
+    landmarks: int = 0  # that a model learned
+    notes: list[str] = field(default_factory=list)  # for people only
+
+    @property
+    def worked(self) -> bool:
+        return not self.advice and self.counts.get(OK, 0) >= GOOD_SHARE * sum(self.counts.values())
+
+
+def tally(counts: dict[str, int]) -> str:
+    return f"{count(sum(counts.values()), 'image')}: {', '.join(f'{counts[status]:,} {status}' for status in STATUSES)}"

@@ -1,57 +1,67 @@
-"""Slice and join results that have a row for each image: arrays, and tuples or dataclasses of them."""
+"""Tables: frozen dataclasses whose arrays are columns, with a row for each image."""
 
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar, cast
+from dataclasses import replace
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dfunnel.geometry.matrices import Array
-
+Array: TypeAlias = NDArray[Any]
 T = TypeVar("T")
 
 
-def take(table: T, rows: "slice | Array") -> T:
-    if isinstance(table, tuple):
-        return cast(T, tuple(take(part, rows) for part in table))
-    if is_dataclass(table):
-        return cast(Any, type(table))(*(take(getattr(table, field.name), rows) for field in fields(table)))  # type: ignore[no-any-return]
-    return table if table is None else cast(Any, table)[rows]
+class Table:
+    """A field that holds an array or another table is a column. Any other field is shared by all the rows."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def columns(self) -> dict[str, Any]:
+        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
+        return {name: value for name, value in values if isinstance(value, np.ndarray | Table)}
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns().values())))
+
+    def __getitem__(self, rows: "int | slice | Array") -> Self:
+        return replace(self, **{name: column[rows] for name, column in self.columns().items()})
 
 
-def join(tables: Sequence[T]) -> T:
-    first = tables[0]
+def join(parts: Sequence[T]) -> T:
+    """The rows of some arrays, tables, or tuples of those, one after another."""
+    first: Any = parts[0]
     if isinstance(first, tuple):
-        return cast(T, tuple(map(join, zip(*cast(Any, tables), strict=True))))
-    if is_dataclass(first):
-        columns = (join([getattr(table, field.name) for table in tables]) for field in fields(first))
-        return cast(T, cast(Any, type(first))(*columns))
-    return cast(T, np.concatenate(cast(Any, tables)))
+        return cast(T, tuple(map(join, zip(*cast(Any, parts), strict=True))))
+    if isinstance(first, Table):
+        columns = {name: join([getattr(part, name) for part in parts]) for name in first.columns()}
+        return cast(T, replace(first, **columns))
+    return cast(T, np.concatenate(cast(Any, parts)))
+
+
+def put(table: T, rows: Array, new: T) -> T:
+    """A copy with some rows replaced."""
+    order = np.arange(count := len(cast(Any, table)))
+    order[rows] = count + np.arange(len(rows))
+    return cast(T, cast(Any, join([table, new]))[order])
+
+
+def spread(table: T, present: Array) -> T:
+    """From rows for the `present` items only, rows for all. The others get NaN, -1 or "", by the column's type."""
+    if present.all():
+        return table
+    if isinstance(table, Table):
+        return replace(table, **{name: spread(column, present) for name, column in table.columns().items()})
+    column = cast(Array, table)
+    blank = {"f": np.nan, "c": np.nan, "O": "", "b": False}.get(column.dtype.kind, -1)
+    full = np.full((len(present), *column.shape[1:]), blank, column.dtype)
+    full[present] = column
+    return cast(T, full)
 
 
 def pick(items: Sequence[T], rows: Array) -> list[T]:
     return [items[row] for row in rows.tolist()]
 
 
-def put(table: T, rows: Array, new: T) -> T:
-    """A copy with some rows replaced."""
-    order = np.arange(count := len(_first_column(table)))
-    order[rows] = count + np.arange(len(rows))
-    return take(join([table, new]), order)
-
-
-def _first_column(table: Any) -> Any:
-    if isinstance(table, tuple):
-        return _first_column(table[0])
-    return _first_column(getattr(table, fields(table)[0].name)) if is_dataclass(table) else table
-
-
-def spread(table: T, present: Array, fill: float = np.nan) -> T:
-    """From rows for the `present` images only, rows for all: `fill` for the others, or -1 in integers."""
-    if is_dataclass(table):
-        columns = (spread(getattr(table, field.name), present, fill) for field in fields(table))
-        return cast(T, cast(Any, type(table))(*columns))
-    column = cast(Array, table)
-    full = np.full((len(present), *column.shape[1:]), fill if column.dtype.kind == "f" else -1, column.dtype)
-    full[present] = column
-    return cast(T, full)
+def seeded_sample(count: int, size: int, seed: int) -> Array:
+    """At most `size` of `count` rows, in a random order."""
+    return np.random.default_rng(seed).permutation(count)[:size]

@@ -85,7 +85,7 @@ def variants(folder: Path) -> None:
     digits = np.array([cv2.imread(path, 0) for path in images("digits")])
     congealer = Congealer(features="intensity", family="affine")
     for name, stack in (("before", digits), ("after", congealer.fit_transform(digits))):
-        field = mean_field(np.stack([255 - stack, stack], axis=-1).sum(axis=0)[None], len(stack))
+        field = mean_field(np.stack([255 - stack, stack], axis=-1).sum(axis=0), len(stack))
         row(f"digits {name}: bits a pixel, ink", float(entropy(field).mean()), float(stack.mean()))
     row("digits: mean scale", float(np.exp(np.log(scale_of(congealer.alignment_.matrices)).mean())))
 

@@ -11,25 +11,25 @@ from dfunnel.annotations.landmarks import read_landmarks
 from dfunnel.annotations.scores import landmark_scores
 from dfunnel.files.location import Location
 from dfunnel.ftsm.fit import iterates
-from dfunnel.ftsm.linear import as_complex
-from dfunnel.ftsm.model import Model
+from dfunnel.ftsm.model import PIXEL_FORMAT, LandmarkModel
 from dfunnel.ftsm.shapes import placement
 from dfunnel.ftsm.texture import normalised_images
+from dfunnel.geometry.matrices import as_complex
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.images.listing import find_images
-from dfunnel.jobs.fit import read_for_fit
+from dfunnel.images.reading import read_working_images
 from dfunnel.pages.fit import pose_strip
 
 MOVED = 3 + 12  # the frame, and this many pose components less three
 
 
-def gauss_newton(model: Model, picture: WorkingImage, shape: np.ndarray) -> np.ndarray:
+def gauss_newton(model: LandmarkModel, image: WorkingImage, shape: np.ndarray) -> np.ndarray:
     """The baseline: minimise S_text alone, with α projected out, by damped Gauss–Newton on numerical derivatives."""
     pose, texture = model.pose, model.texture
     units = np.r_[[0.05] * 3, pose.spreads][:MOVED, None] * pose.basis[:MOVED]
 
     def residuals(shapes: np.ndarray) -> np.ndarray:
-        seen = texture.textures(normalised_images(pose, [picture] * len(shapes), shapes))
+        seen = texture.textures(normalised_images(pose, [image] * len(shapes), shapes))
         return (seen - texture.synthesise(texture.alpha(seen))).astype(float)
 
     for _ in range(40):
@@ -51,18 +51,18 @@ def main(strips: str) -> None:
     row("share of pose variance", *(pose.spreads[:4] ** 2 / (pose.spreads**2).sum()).tolist())
 
     known = read_landmarks(Location.of(DATA / "poses/test/landmarks.csv")).shapes
-    pictures = read_for_fit(find_images([DATA / "poses/test/images" / shape.file for shape in known]).collection)[0]
+    images = read_working_images(
+        find_images([DATA / "poses/test/images" / shape.file for shape in known]).images, PIXEL_FORMAT
+    )[0]
     truth = as_complex(np.array([shape.points for shape in known]))
     gamma, factors, shifts = pose.split(truth)
     far = np.zeros_like(gamma)
     far[:, :3] = -2 * np.sign(gamma[:, :3]) * pose.spreads[:3]  # two standard deviations the wrong way, in each
     starts = pose.shapes(far, factors, shifts)
     ends = {"the far-off start": starts}
-    ends["Gauss–Newton on S_text"] = np.array(
-        [gauss_newton(model, *each) for each in zip(pictures, starts, strict=True)]
-    )
+    ends["Gauss–Newton on S_text"] = np.array([gauss_newton(model, *each) for each in zip(images, starts, strict=True)])
     for matcher in ("edges", "learned"):
-        ends[matcher] = list(iterates(fitter.set_params(matcher=matcher)._model(), pictures, starts))[-1].shapes
+        ends[matcher] = list(iterates(fitter.set_params(matcher=matcher)._model(), images, starts))[-1].shapes
     for name, shapes in ends.items():
         row(name, {key: round(float(value), 2) for key, value in landmark_scores(truth, shapes).items()})
 

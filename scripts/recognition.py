@@ -27,7 +27,7 @@ def signatures(images: np.ndarray) -> np.ndarray:
 
 def main(plot: str) -> None:
     congealer = Congealer().fit(sorted(FACES.iterdir())[:300])
-    collection = find_images(DATA / "pairs/images").collection
+    collection = find_images(DATA / "pairs/images").images
     pairs = list(csv.DictReader((DATA / "pairs/pairs.csv").read_text().splitlines()))
     first, second = ([collection.names.index(pair[side]) for pair in pairs] for side in "ab")
     as_found = np.array([original.raster().pixels for original in collection.originals()])

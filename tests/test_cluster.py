@@ -16,9 +16,10 @@ from helpers import COMMAND, dfunnel, matrices, refusal, start_cluster, table, w
 
 from dfunnel import Congealer
 from dfunnel.files.location import Location
-from dfunnel.runtime import preflight
-from dfunnel.runtime.engine import Engine
+from dfunnel.runtime.dask_engine import DaskEngine
+from dfunnel.runtime.progress import Progress
 from dfunnel.store import lease
+from dfunnel.version import code_version
 
 # Any process that has this on its path dies, as by a fault in a codec, when it reads a file called deadly*.
 DEADLY = """
@@ -48,8 +49,10 @@ def same(out, run):
 
 
 def before_each_pass(monkeypatch, action):
-    run = Engine._run
-    monkeypatch.setattr(Engine, "_run", lambda engine, name, *rest: (action(engine, name), run(engine, name, *rest))[1])
+    run = DaskEngine._run
+    monkeypatch.setattr(
+        DaskEngine, "_run", lambda engine, name, *rest: (action(engine, name), run(engine, name, *rest))[1]
+    )
 
 
 def test_two_jobs_share_a_cluster_and_give_the_local_result(cluster, folder, run, model, tmp_path):
@@ -77,19 +80,18 @@ def test_the_callers_client_is_used_and_left_open(cluster, drawn, run):
 
 
 def test_killed_workers_change_nothing(cluster, folder, run, tmp_path, monkeypatch):
-    killed, advance = [], Engine._wait
+    killed, advance = [], Progress.advance
 
-    def kill_one(engine, ended):
-        futures = advance(engine, ended)
-        if len(killed) < 5 and engine.progress.stage not in killed and engine.progress.stage != "sample":
-            killed.append(engine.progress.stage)
+    def kill_one(progress, rows):
+        advance(progress, rows)
+        if len(killed) < 5 and progress.name not in (*killed, "sample"):
+            killed.append(progress.name)
             cluster.wait_for_workers(2, 60)
             victim = psutil.Process(min(cluster.run(os.getpid).values()))
             victim.kill()
             wait_for(lambda: not victim.is_running())
-        return futures
 
-    monkeypatch.setattr(Engine, "_wait", kill_one)
+    monkeypatch.setattr(Progress, "advance", kill_one)
     dfunnel("congeal", folder, "-o", tmp_path / "out", "--scheduler", cluster.scheduler.address)
     assert len(killed) == 5
     same(tmp_path / "out", run)
@@ -127,8 +129,8 @@ def test_a_worker_with_other_code_or_no_view_of_the_paths_is_named(cluster, fold
     address = ["--scheduler", cluster.scheduler.address]
     message = refusal("congeal", folder, "-o", tmp_path / "out", "--scratch", "memory://private", *address)
     assert re.search(r"the worker tcp://127.0.0.1:\d+ cannot see the scratch space", message)
-    monkeypatch.setattr("dfunnel.runtime.engine.code_version", lambda: "0.0.1")
-    assert f"runs dfunnel {preflight.code_version()}, but this is 0.0.1" in refusal(
+    monkeypatch.setattr("dfunnel.runtime.dask_engine.code_version", lambda: "0.0.1")
+    assert f"runs dfunnel {code_version()}, but this is 0.0.1" in refusal(
         "congeal", folder, "-o", tmp_path / "out", *address
     )
 
@@ -177,13 +179,21 @@ def test_a_stopped_run_resumes_at_each_stage(folder, run, tmp_path, sent, status
 
 def test_a_full_disk_is_a_failure_that_resumes_without_redoing_chunks(folder, run, tmp_path):
     out = tmp_path / "out"
-    blocked = out / ".scratch/aligned/060.png"
+
+    def staged(name):
+        return next(out.glob(".scratch/dfunnel-*")) / "staging/aligned" / name
+
+    def block(*_):
+        staged("060.png").parent.mkdir(parents=True)
+        staged("060.png").symlink_to("/dev/full")
+
     with pytest.MonkeyPatch.context() as patch:
-        before_each_pass(patch, lambda *_: blocked.parent.mkdir(exist_ok=True) or blocked.symlink_to("/dev/full"))
+        before_each_pass(patch, block)
         assert "disk is full" in dfunnel("funnel", run, folder, "-o", out, "--workers", 1, status=1).err
-    blocked.unlink()
-    (out / ".scratch/aligned/020.png").unlink()
-    written = (out / ".scratch/aligned/000.png").stat().st_mtime_ns
+    staged("060.png").unlink()
+    staged("020.png").unlink()
+    staged("040.png").write_bytes(bytes(staged("040.png").stat().st_size))  # as a power cut may leave it
+    written = staged("000.png").stat().st_mtime_ns
     dfunnel("funnel", run, folder, "-o", out)
     same(out, run)
     assert (out / "aligned/000.png").stat().st_mtime_ns == written

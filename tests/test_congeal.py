@@ -71,7 +71,7 @@ def test_ten_images_align():
 def test_the_papers_settings_work(drawn):
     images, points = copies(jitter(20))
     assert scatter(Congealer(clusters=12, window="none").fit(images).alignment_.matrices, points).max() < 0.6
-    window = Congealer(window=(50, 40, 60, 80)).fit(images).model_.funnel.views[0].stages[-1].level.window
+    window = Congealer(window=(50, 40, 60, 80)).fit(images).model_.views[0].levels[-1].level.window
     np.testing.assert_allclose(window.centre, [0, 0], atol=1e-6)
 
 

@@ -12,8 +12,8 @@ from PIL import Image
 from dfunnel import FTSM, load
 from dfunnel.annotations.landmarks import read_landmarks
 from dfunnel.files.location import Location
-from dfunnel.ftsm.linear import as_complex
 from dfunnel.ftsm.shapes import with_gaps_filled
+from dfunnel.geometry.matrices import as_complex
 
 NEW = faces(40, 1000)
 IMAGES, POINTS = [face.image for face in NEW], np.array([face.landmarks for face in NEW])

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import sys
 import zlib
 
 import cv2
@@ -13,7 +14,8 @@ from helpers import dfunnel, faces, matrices, refusal, table
 from PIL import Image, ImageCms
 
 from dfunnel.geometry.matrices import move, similarity
-from dfunnel.images import decode
+from dfunnel.geometry.warp import Warp
+from dfunnel.geometry.working_image import PixelFormat
 from dfunnel.images.listing import find_images
 from dfunnel.images.raster import Raster
 from dfunnel.images.resample import warp_image
@@ -116,7 +118,7 @@ def funnelled(run, tmp_path_factory):
 
 
 def original(path):
-    return next(find_images([path]).collection.originals())
+    return next(find_images([path]).images.originals())
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -156,7 +158,7 @@ def test_large_jpegs_keep_their_coordinates_at_reduced_size(tmp_path, orientatio
     (image if orientation == 1 else image.transpose(STORED[orientation])).save(
         tmp_path / "a.jpg", exif=exif, quality=95
     )
-    picture = original(tmp_path / "a.jpg").picture()
+    picture = original(tmp_path / "a.jpg").working_image(PixelFormat())
     moments = cv2.moments(picture.pixels)
     centre = move(np.linalg.inv(picture.from_original), np.array([[moments["m10"], moments["m01"]]]) / moments["m00"])
     np.testing.assert_allclose(centre, [[1599.5, 599.5]], atol=0.6)
@@ -195,7 +197,7 @@ def test_every_page_gets_a_row(run, drawn, tmp_path):
 
 def test_heic_without_its_extra_names_it(run, tmp_path, monkeypatch):
     pillow()(tmp_path / "a.heic")
-    monkeypatch.setattr(decode, "_heic_formats", list)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
     assert "heic extra" in refusal("funnel", run, tmp_path / "a.heic", "-o", tmp_path / "out")
 
 
@@ -207,7 +209,7 @@ def test_png_refuses_what_it_would_lose(run, tmp_path):
 @pytest.mark.parametrize("scale", [0.5, 0.3, 0.11, 0.04])
 def test_shrinking_is_anti_aliased_and_unshifted(scale):
     stripes = np.tile(np.array([0, 255], np.uint8), (1200, 600))
-    matrix = similarity(20, 20, 0.3, scale) @ similarity(-600, -600)
-    assert warp_image(Raster(stripes), matrix, (30, 30), "black").pixels[10:28, 10:28].std() < 8
+    warp = Warp((similarity(20, 20, 0.3, scale) @ similarity(-600, -600))[:2])
+    assert warp_image(Raster(stripes), warp, (30, 30), "black").pixels[10:28, 10:28].std() < 8
     ramp = np.tile(np.arange(1200, dtype=np.float32), (1200, 1))
-    assert warp_image(Raster(ramp), matrix, (40, 40), "black").pixels[20, 20] == pytest.approx(600, abs=0.05 / scale)
+    assert warp_image(Raster(ramp), warp, (40, 40), "black").pixels[20, 20] == pytest.approx(600, abs=0.05 / scale)

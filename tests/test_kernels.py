@@ -10,8 +10,9 @@ from scipy.spatial.distance import cdist
 
 from dfunnel.congeal import field, search
 from dfunnel.congeal.family import Family
-from dfunnel.features import sift as codebook
+from dfunnel.features import codebook, sift
 from dfunnel.features.histograms import cell_histograms
+from dfunnel.features.patches import grid_patches
 from dfunnel.ftsm import learned, measure
 from dfunnel.ftsm.linear import Linear
 from dfunnel.ftsm.morphing import warp_weights
@@ -39,32 +40,27 @@ def test_cells_split_each_gradient_between_two_orientations(seed, rows, columns)
 def test_posteriors_are_soft_assignments(clusters):
     picture = WorkingImage(noise(0, (60, 60)), np.eye(3), np.array([0, 0, 60, 60]), (60, 60))
     grid = Grid.covering(np.array([8.0, 8]), np.array([44.0, 50]), 2)
-    view = codebook._views([picture], np.eye(3)[None], grid)[0]
-    descriptors = codebook.descriptors(view, *np.indices(grid.size[::-1]).reshape(2, -1))
+    patch = grid_patches([picture], np.eye(3)[None], grid)[0]
+    descriptors = sift.descriptors(patch, *np.indices(grid.size[::-1]).reshape(2, -1))
     centres = descriptors[::7][:clusters]
     odds = np.exp(-codebook.SHARPNESS * cdist(descriptors, centres, "sqeuclidean"))
-    found = np.hstack(
-        codebook.Codebook(centres).describe([picture], np.eye(3)[None], grid)[0].reshape(-1, len(odds), 32)
-    )
+    found = sift.Sift(centres).describe([picture], np.eye(3)[None], grid).reshape(len(odds), -1)
     np.testing.assert_allclose(found[:, :clusters], 255 * odds / odds.sum(axis=1, keepdims=True), atol=0.8)
     assert not found[:, clusters:].any()
 
 
 def searched(seed):
-    """Posteriors of two blocks, a field, its guide, a bent warp, and what that warp reads by SciPy."""
+    """Posteriors of two vectors, a field, its guide, a bent warp, and what that warp reads by SciPy."""
     rng = np.random.default_rng(seed)
-    x = (rng.dirichlet(np.full(64, 0.3), (12, 14)) * 255).round().astype(np.uint8).reshape(12, 14, 2, 32)
-    x = np.ascontiguousarray(x.transpose(2, 0, 1, 3))
-    d = field.mean_field(x.astype(int) + x[:, ::-1] + x[:, :, ::-1], 3)
+    x = (rng.dirichlet(np.full(64, 0.3), (12, 14)) * 255).round().astype(np.uint8)
+    d = field.mean_field(x.astype(int) + x[::-1] + x[:, ::-1], 3)
     points, weights = np.dstack(np.meshgrid(np.arange(14.0) - 6, np.arange(12.0) - 5)), rng.random((12, 14))
     cells = search.choose_cells(points, weights, Family("similarity", 60, False, False).generators, 500)
     warp = np.c_[np.array([[1, 0, 6], [0, 1, 5]]) + rng.normal(0, 0.1, (2, 3)), rng.normal(0, 0.01, (2, 6))]
 
     def read(terms):
         u, v = warp[:, :2] @ (terms[:2] + warp[:, 3:] @ terms) + warp[:, 2:3]
-        return np.array(
-            [[map_coordinates(block[..., k], [v, u], float, 1, "nearest") for k in range(32)] for block in x]
-        )
+        return np.column_stack([map_coordinates(x[..., k], [v, u], float, 1, "nearest") for k in range(64)])
 
     return x, d, weights, cells, warp, points, read
 
@@ -72,11 +68,9 @@ def searched(seed):
 @given(seeds)
 def test_likelihood_is_equation_2_against_the_mean_distribution(seed):
     x, d, weights, cells, warp, _, read = searched(seed)
-    soft = d / field.ONE + search.SOFTENING
-    mean = np.average(soft.reshape(2, -1, 32), axis=1, weights=weights.ravel())[:, None]
-    expected = np.einsum(
-        "bkn,bnk,n", read(cells.terms) / 255, np.log(soft.reshape(2, -1, 32)[:, cells.places] / mean), cells.weights
-    )
+    soft = d.reshape(-1, 64) / field.ONE + search.SOFTENING
+    mean = np.average(soft, axis=0, weights=weights.ravel())
+    expected = np.einsum("nk,nk,n", read(cells.terms) / 255, np.log(soft[cells.places] / mean), cells.weights)
     assert search.likelihoods(x[None], warp[None], search.newton_system(d, weights, cells))[0] == pytest.approx(
         expected, abs=1e-3
     )
@@ -86,16 +80,13 @@ def test_likelihood_is_equation_2_against_the_mean_distribution(seed):
 def test_a_step_is_fisher_scoring(seed):
     x, d, weights, cells, warp, _, read = searched(seed)
     p = d / field.ONE
-    at = lambda values: values.reshape(2, -1, 32)[:, cells.places]  # noqa: E731
-    jacobian = np.concatenate([at(np.gradient(p, axis=axis))[None] * cells.terms[:, None, :, None] for axis in (2, 1)])
+    at = lambda values: values.reshape(-1, 64)[cells.places]  # noqa: E731
+    jacobian = np.concatenate([at(np.gradient(p, axis=axis))[None] * cells.terms[:, :, None] for axis in (1, 0)])
     scores = jacobian * cells.weights[:, None] / (at(p) + search.SOFTENING)
     bending = np.eye(12) - cells.projection
     stiffness = search.STIFFNESS * bending.T @ cells.gram @ bending
-    pull = (
-        np.einsum("ibnk,bnk->i", scores, read(cells.terms).swapaxes(1, 2) / 255 - at(p))
-        + stiffness @ warp[:, 3:].ravel()
-    )
-    step = -search.GAIN * np.linalg.solve(np.einsum("ibnk,jbnk->ij", scores, jacobian) + stiffness, pull)
+    pull = np.einsum("ink,nk->i", scores, read(cells.terms) / 255 - at(p)) + stiffness @ warp[:, 3:].ravel()
+    step = -search.GAIN * np.linalg.solve(np.einsum("ink,jnk->ij", scores, jacobian) + stiffness, pull)
     step /= max(1, np.sqrt(step @ cells.gram @ step))
     change = np.c_[warp[:, :2] @ (cells.projection @ step).reshape(2, 6)[:, :3], (bending @ step).reshape(2, 6)]
     found = search.newton_steps(x[None], warp[None], search.newton_system(d, weights, cells), 1)[0]
@@ -106,13 +97,13 @@ def test_a_step_is_fisher_scoring(seed):
 def test_the_field_sums_the_counted_images(seed):
     x, _, _, _, warp, points, read = searched(seed)
     terms = search.quadratic_terms(points)
-    total = search.sum_warped(np.array([x, x, x]), np.array([warp] * 3), np.array([True, False, True]), terms)
-    np.testing.assert_allclose(total.reshape(2, -1, 32), 2 * read(terms).swapaxes(1, 2), atol=1.6)
+    total = search.sum_moved(np.array([x, x, x]), np.array([warp] * 3), np.array([True, False, True]), terms)
+    np.testing.assert_allclose(total.reshape(-1, 64), 2 * read(terms), atol=1.6)
 
 
 def test_entropy_is_in_bits():
-    total = np.zeros((1, 1, 2, 32), int)
-    total[0, 0, 0, :4], total[0, 0, 1, 0] = 255, 4 * 255
+    total = np.zeros((1, 2, 4), int)
+    total[0, 0], total[0, 1, 0] = 255, 4 * 255
     np.testing.assert_allclose(field.entropy(field.mean_field(total, 4)), [[2, 0]], atol=1e-3)
 
 
@@ -130,8 +121,8 @@ def test_landmark_descriptors_are_root_sift(seed):
     view, (x, y) = noise(seed, (50, 46)), np.random.default_rng(seed).uniform(12, 30, 2)
     cells = cell_histograms(view)
     v, u = (np.mgrid[-6:7:4, -6:7:4] + np.array([y, x])[:, None, None] - 2.5) / 2
-    sift = np.dstack([map_coordinates(plane, [v, u], order=1) for plane in cells]).ravel()
-    expected = np.sqrt(sift / (sift.sum() + learned.FLOOR * 128 * cells.ravel()[::37].mean()))
+    plain = np.dstack([map_coordinates(plane, [v, u], order=1) for plane in cells]).ravel()
+    expected = np.sqrt(plain / (plain.sum() + learned.FLOOR * 128 * cells.ravel()[::37].mean()))
     np.testing.assert_allclose(learned._descriptors(view[None], np.array([[[x, y]]]))[0, 0], expected, atol=1e-4)
 
 

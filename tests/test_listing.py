@@ -26,7 +26,7 @@ def tree(tmp_path, drawn):
 
 
 def names(images):
-    return find_images(images).collection.names
+    return find_images(images).images.names
 
 
 def test_litter_loops_and_pipes_are_passed_over(tree):
@@ -124,7 +124,7 @@ def test_names_are_matched_as_people_spell_them():
 
 def boxes(tree, text):
     (tree.parent / "boxes.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return with_boxes(find_images(tree / "*/x.png").collection, Location.of(tree.parent / "boxes.csv")).boxes
+    return with_boxes(find_images(tree / "*/x.png").images, Location.of(tree.parent / "boxes.csv")).boxes
 
 
 @pytest.mark.parametrize(

@@ -52,5 +52,5 @@ def test_saving_replaces_only_a_model(saved, folder):
 def test_info(run, model):
     assert "finished" in dfunnel("info", run).out
     assert "64 images" in dfunnel("info", run / "funnel.zarr").out
-    assert zarr.open_group(model, mode="r").attrs["format_version"] == 1
+    assert zarr.open_group(model, mode="r").attrs["format_version"] == 2
     assert "15 landmarks" in dfunnel("info", model).out

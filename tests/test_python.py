@@ -17,7 +17,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import dfunnel
-from dfunnel.estimators import base
 
 
 @pytest.fixture
@@ -52,7 +51,7 @@ def test_transform_gives_the_commands_pixels_and_is_lazy_where_the_input_is(run,
 
 
 def test_one_image_starts_no_cluster(run, model, stack, monkeypatch):
-    monkeypatch.setattr(base, "temporary_engine", None)
+    monkeypatch.setattr("dfunnel.pipeline.session.connect", None)
     np.testing.assert_allclose(dfunnel.load(run).align(stack[3:4]).matrices[0], matrices(run)[3], atol=1e-6)
     assert dfunnel.load(model).predict([stack[3]]).shape == (1, 15, 2)
 

@@ -1,18 +1,21 @@
 """A detector's boxes, which make each a part of its photograph."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dfunnel.errors import require
 from dfunnel.files.location import Location
-from dfunnel.files.names import Catalogue
-from dfunnel.files.tables import FILE_COLUMNS, Table, read_table
-from dfunnel.geometry.matrices import Array
-from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.files.names import WHOLE, Catalogue
+from dfunnel.files.snapshot import digest_of
+from dfunnel.files.tables import FILE_COLUMNS, TextTable, read_table
+from dfunnel.images.collection import Collection
+from dfunnel.images.listing import Listing, find_images
 from dfunnel.images.raster import MIN_SIDE
+from dfunnel.rows import Array
 
 BOX_COLUMNS = (("x", "left", "xmin", "x_min"), ("y", "top", "ymin", "y_min"), ("width", "w"), ("height", "h"))
 
@@ -21,12 +24,20 @@ def has_boxes(titles: list[str]) -> bool:
     return all(set(names) & set(titles) for names in (FILE_COLUMNS, *BOX_COLUMNS))
 
 
-def box_rows(table: Table) -> Iterator[tuple[int, list[str], Array]]:
+def box_rows(table: TextTable) -> Iterator[tuple[int, list[str], Array]]:
     columns = [table.find(*names) or 0 for names in BOX_COLUMNS]
     for line, cells in table.rows():
         box = np.array([table.number(line, cells, column) for column in columns])
         require(not np.isnan(box).any(), f"{table.at(line)}: a box needs all of x, y, width and height")
         yield line, cells, box
+
+
+def find_boxed_images(images: Any, boxes: Location | None, avoid: Iterable[Location] = ()) -> Listing:
+    listing = find_images(images, avoid)
+    if boxes is None:
+        return listing
+    boxed = with_boxes(listing.images, boxes)
+    return replace(listing, images=boxed, boxes_digest=digest_of(boxed.boxes))
 
 
 def with_boxes(collection: Collection, location: Location) -> Collection:

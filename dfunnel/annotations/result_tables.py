@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from dfunnel.files.location import Location
+from dfunnel.files.names import WHOLE
 from dfunnel.files.tables import csv_bytes
-from dfunnel.geometry.matrices import Array
-from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.images.collection import Collection
 from dfunnel.results import UNREADABLE, Results
+from dfunnel.rows import Array
 from dfunnel.text import file_cell, printable
 
 BLOCK = 2000  # rows that are turned into text at once
@@ -19,7 +20,7 @@ _SPECIAL = re.compile(r'[",;\t\r\n]|^ ')
 def write_results(
     location: Location,
     images: Collection,
-    verdicts: Results,
+    results: Results,
     titles: Sequence[str],
     columns: Sequence[Array],
     digits: int,
@@ -27,8 +28,8 @@ def write_results(
 ) -> None:
     """Each row has its file, its verdict unless `brief`, and its numbers, of which an unreadable image has none."""
     parts = bool((images.parts != WHOLE).any())
-    titles, columns = (titles, columns) if brief else (["quality", *titles], [verdicts.quality, *columns])
-    layout = f",%.{digits}g" * len(titles)  # one format for a whole row is several times as fast as the csv module
+    titles, columns = (titles, columns) if brief else (["quality", *titles], [results.quality, *columns])
+    template = f",%.{digits}g" * len(titles)  # one format for a whole row is several times as fast as the csv module
     with location.writing() as file:
         file.write(csv_bytes(["file", *["status", "reason"] * (not brief), *titles, *["part"] * parts], []))
         for start in range(0, len(images), BLOCK):
@@ -37,13 +38,13 @@ def write_results(
             lines = [
                 _quoted(file_cell(str(key)))
                 + ("" if brief else f",{status},{_quoted(printable(reason)) if reason else ''}")
-                + ("," * len(titles) if status == UNREADABLE else layout % tuple(values))
+                + ("," * len(titles) if status == UNREADABLE else template % tuple(values))
                 + ("" if not parts else "," if part == WHOLE else f",{part}")
                 for key, part, status, reason, values in zip(
                     images.keys[span],
                     images.parts[span],
-                    verdicts.status[span],
-                    verdicts.reason[span],
+                    results.status[span],
+                    results.reason[span],
                     numbers.tolist(),
                     strict=True,
                 )

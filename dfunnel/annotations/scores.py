@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from dfunnel.ftsm.linear import as_complex, as_pairs
-from dfunnel.geometry.matrices import Array, fit_similarity, move
+from dfunnel.geometry.matrices import as_complex, as_pairs, fit_similarity, move
+from dfunnel.rows import Array
 
 LOST = 15  # % of the gap, beyond an image's own floor
 OFF, NEAR = 10, 5  # % of the object's size

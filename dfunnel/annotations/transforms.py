@@ -10,28 +10,29 @@ from dfunnel.errors import require
 from dfunnel.files.location import Location
 from dfunnel.files.tables import read_table
 from dfunnel.geometry.matrices import angle_of, determinant, scale_of
+from dfunnel.geometry.warp import Warp
 from dfunnel.images.collection import Collection
-from dfunnel.results import UNREADABLE, Alignment
+from dfunnel.results import UNREADABLE, Alignments
 
-NAME = "transforms.csv"
+TRANSFORMS = "transforms.csv"
 MATRIX = ("m00", "m01", "m02", "m10", "m11", "m12")
 _SIZE, _BOX = ("width", "height"), ("box_left", "box_top", "box_width", "box_height")
 
 
-def write_transforms(folder: Location, images: Collection, alignment: Alignment, mirror: bool) -> None:
-    matrices = alignment.matrices
+def write_transforms(location: Location, images: Collection, alignments: Alignments, mirror: bool) -> None:
+    matrices = alignments.matrices
     titles = [*MATRIX, "tx", "ty", "rotation_deg", "scale", "view", *["mirrored"] * mirror, *_SIZE]
     readable = [matrices[:, :, 2].round(3), np.degrees(angle_of(matrices)).round(4), scale_of(matrices).round(6)]
-    columns = [matrices, *readable, alignment.view, *[determinant(matrices) < 0] * mirror, alignment.sizes]
+    columns = [matrices, *readable, alignments.view, *[determinant(matrices) < 0] * mirror, alignments.sizes]
     if images.boxes is not None:
-        titles, columns = [*titles, *_BOX], [*columns, alignment.boxes]
-    write_results(folder / NAME, images, alignment, titles, columns, 10)
+        titles, columns = [*titles, *_BOX], [*columns, alignments.boxes]
+    write_results(location, images, alignments, titles, columns, 10)
 
 
-def read_transforms(folder: Location) -> tuple[Collection, Alignment]:
-    """The rows of a run; the collection has names, parts and boxes, but no way to pixels."""
+def read_transforms(folder: Location) -> tuple[Collection, Alignments, bool]:
+    """The rows of a run, and whether it allowed mirrors. The collection has names, parts and boxes, but no pixels."""
     table = read_table(
-        folder / NAME,
+        folder / TRANSFORMS,
         lambda titles: {"file", "status", *MATRIX, *_SIZE} <= set(titles),
         "the columns that dfunnel wrote",
     )
@@ -41,7 +42,7 @@ def read_transforms(folder: Location) -> tuple[Collection, Alignment]:
     for line, cells in table.rows():
         texts.append(tuple("" if column is None else sys.intern(cells[column]) for column in textual))
         numbers.extend(np.nan if column is None else table.number(line, cells, column) for column in numeric)
-    require(texts, f"{folder / NAME} has no rows")
+    require(texts, f"{folder / TRANSFORMS} has no rows")
     (files, status, reason), values = np.array(texts, object).T, np.array(numbers).reshape(len(texts), -1)
     sizes, view, parts = (np.nan_to_num(values[:, at], nan=-1).astype(int) for at in (slice(6, 8), 13, 14))
     status = np.where(
@@ -50,4 +51,7 @@ def read_transforms(folder: Location) -> tuple[Collection, Alignment]:
     boxes = values[:, 8:12] if numeric[8] is not None else None
     images = Collection(None, np.array([file.removeprefix("./") for file in files], object), parts, boxes)
     whole = np.c_[0 * sizes, sizes] if boxes is None else boxes
-    return images, Alignment(status, reason, values[:, 12], whole, sizes, values[:, :6].reshape(-1, 2, 3), view)
+    alignments = Alignments(status, reason, values[:, 12], whole, sizes, Warp(values[:, :6].reshape(-1, 2, 3)), view)
+    flat = alignments.readable & (determinant(alignments.matrices) == 0)
+    require(not flat.any(), f"{folder / TRANSFORMS}: the matrix of {files[flat.argmax()]} cannot be inverted")
+    return images, alignments, table.find("mirrored") is not None

@@ -2,9 +2,11 @@
 
 import errno
 import gc
+import logging
 import os
 import signal
 import sys
+import warnings
 from typing import NoReturn
 
 from dfunnel.errors import Failure, Refusal
@@ -17,6 +19,7 @@ def main() -> None:
     from dfunnel.cli.commands import app
 
     gc.set_threshold(100_000, 50, 100)  # the imports alone would set off a hundred collections
+    _silence_decoders()
     signal.signal(signal.SIGINT, _interrupted)
     signal.signal(signal.SIGTERM, _interrupted)
     try:
@@ -43,6 +46,13 @@ def main() -> None:
             2 if refused else 1,
             f"{error}" if known else f"{type(error).__name__}: {error} (set DFUNNEL_TRACEBACK=1 to see where)",
         )
+
+
+def _silence_decoders() -> None:
+    """A damaged file is reported once, in its row. The process is the command's own, so it may change these."""
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def _interrupted(*_: object) -> NoReturn:

@@ -5,9 +5,21 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from dfunnel import __version__
 from dfunnel.cli import options as o
-from dfunnel.text import printable
+from dfunnel.settings import (
+    EXPORTS,
+    FEATURES,
+    INTERPOLATIONS,
+    MATCHERS,
+    SEED,
+    CongealSettings,
+    FitOptions,
+    Framing,
+    FtsmSettings,
+    ImageOptions,
+)
+from dfunnel.text import count, printable
+from dfunnel.version import __version__
 
 app = Typer(
     no_args_is_help=True,
@@ -37,7 +49,7 @@ def _root(
 def demo(
     output: o.Output = "dfunnel-demo",
     count: Annotated[int, Option(metavar="N", help="Cartoon faces to draw.")] = 200,
-    seed: o.Seed = 0,
+    seed: o.Seed = SEED,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     no_images: o.NoImages = False,
@@ -45,13 +57,11 @@ def demo(
     quiet: o.Quiet = False,
 ) -> None:
     """Draw a collection, align it, and fit its landmarks."""
+    from dfunnel.cli.running import Command, tell_demo
     from dfunnel.jobs.demo import run_demo
 
-    summary, reports = run_demo(
-        o.request("", output, None, overwrite, workers, scheduler, None, quiet), count, seed, not no_images
-    )
-    o.tell(summary, quiet)
-    print(*map(printable, map(str, reports)), sep="\n")
+    command = Command.of(output, overwrite, workers, scheduler, None, quiet)
+    tell_demo(run_demo(command.destination, command.resources, count, seed, ImageOptions(not no_images)), quiet)
 
 
 @app.command()
@@ -60,20 +70,24 @@ def congeal(
     output: o.Output,
     transform: Annotated[
         str, o.choice("translation, rigid, similarity or affine. The first two keep sizes.", "FAMILY")
-    ] = "similarity",
+    ] = CongealSettings.family,
     rotation: Annotated[
         float | None,
         Option(metavar="DEGREES", help="How far an image may be turned; 180 is any angle. Default: roughly upright."),
-    ] = None,
-    mirror: Annotated[bool, Option("--mirror", help="Images may be mirrored, as left and right wings are.")] = False,
-    views: Annotated[int, Option(metavar="N", help="Split the collection into N views, and align each.")] = 1,
+    ] = CongealSettings.rotation,
+    mirror: Annotated[
+        bool, Option("--mirror", help="Images may be mirrored, as left and right wings are.")
+    ] = CongealSettings.mirror,
+    views: Annotated[
+        int, Option(metavar="N", help="Split the collection into N views, and align each.")
+    ] = CongealSettings.views,
     features: Annotated[
-        str, o.choice("intensity is classic congealing, for digits and the like.", "sift|intensity")
-    ] = "sift",
-    clusters: Annotated[int, Option(metavar="K", help="The codebook's size.")] = 32,
+        str, o.choice("intensity is classic congealing, for digits and the like.", "|".join(FEATURES))
+    ] = CongealSettings.features,
+    clusters: Annotated[int, Option(metavar="K", help="The codebook's size.")] = CongealSettings.clusters,
     window: Annotated[
         str, o.choice("The part to align: auto, none (every pixel alike), or a box in pixels.", "auto|none|X,Y,W,H")
-    ] = "auto",
+    ] = CongealSettings.window,
     sample: Annotated[int | None, Option(metavar="N", help="Learn from N images, and funnel the rest.")] = None,
     boxes: o.Boxes = None,
     no_images: o.NoImages = False,
@@ -84,21 +98,18 @@ def congeal(
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
-    seed: o.Seed = 0,
+    seed: o.Seed = SEED,
     overwrite: o.Overwrite = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Align a collection jointly, and learn its funnel."""
-    from dfunnel.congeal.canvas import Framing
-    from dfunnel.congeal.settings import Settings
-    from dfunnel.jobs.align_folder import Writing, congeal_folder
+    from dfunnel.cli.running import Command
+    from dfunnel.jobs.congeal import CongealJob
 
-    request = o.request(images, output, boxes, overwrite, workers, scheduler, scratch, quiet)
-    settings = Settings(transform, clusters, window, features, rotation, mirror, views, seed)
-    summary = congeal_folder(
-        request, settings, Framing(**o.framing(size, crop, fill)), Writing(not no_images, format), sample
-    )
-    o.tell([*summary, f"Report: {request.output / 'report.html'}"], quiet)
+    command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes)
+    settings = CongealSettings(transform, clusters, window, features, rotation, mirror, views, seed)
+    framing, options = Framing(**o.framing(size, crop, fill)), ImageOptions(not no_images, format)
+    command.run(CongealJob(command.find(images), settings, framing, sample, options))
 
 
 @app.command()
@@ -115,17 +126,21 @@ def funnel(
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
-    seed: o.Unseeded = 0,
+    seed: o.Unseeded = SEED,
     overwrite: o.Overwrite = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Align new images with a saved funnel, in the frame saved with it."""
+    from dfunnel.cli.running import Command
     from dfunnel.files.location import Location
-    from dfunnel.jobs.align_folder import Writing, funnel_folder
+    from dfunnel.jobs.funnel import FunnelJob
+    from dfunnel.store.models import load_model
+    from dfunnel.store.schema import FUNNEL
 
-    request = o.request(images, output, boxes, overwrite, workers, scheduler, scratch, quiet)
-    summary = funnel_folder(request, Location.of(saved), o.framing(size, crop, fill), Writing(not no_images, format))
-    o.tell([*summary, f"Report: {request.output / 'report.html'}"], quiet)
+    command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes)
+    framing, options = o.framing(size, crop, fill), ImageOptions(not no_images, format)
+    loaded = load_model(Location.of(saved), FUNNEL)
+    command.run(FunnelJob.with_saved(command.find(images), loaded, framing, options))
 
 
 @app.command()
@@ -135,22 +150,25 @@ def apply(
     output: o.Output,
     format: o.Format = None,
     interpolation: Annotated[
-        str, o.choice("auto takes the nearest pixel for label images, and blends others.", "auto|nearest|linear")
-    ] = "auto",
+        str, o.choice("auto takes the nearest pixel for label images, and blends others.", "|".join(INTERPOLATIONS))
+    ] = ImageOptions.interpolation,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
     overwrite: o.Overwrite = False,
-    seed: o.Unseeded = 0,
+    seed: o.Unseeded = SEED,
     quiet: o.Quiet = False,
 ) -> None:
     """Warp masks and other companions as a run warped their twins."""
+    from dfunnel.cli.running import Command
     from dfunnel.files.location import Location
-    from dfunnel.jobs.align_folder import Writing
-    from dfunnel.jobs.apply import apply_folder
+    from dfunnel.jobs.apply import ApplyJob
 
-    request = o.request(images, output, None, overwrite, workers, scheduler, scratch, quiet)
-    o.tell(apply_folder(request, Location.of(run), Writing(True, format).format, interpolation), quiet)
+    command, options = (
+        Command.of(output, overwrite, workers, scheduler, scratch, quiet),
+        ImageOptions(True, format, interpolation),
+    )
+    command.run(ApplyJob.of(command.find(images), Location.of(run), options))
 
 
 @app.command()
@@ -172,7 +190,9 @@ def points(
     from dfunnel.files.location import Location
     from dfunnel.jobs.points import carry_points
 
-    o.tell(carry_points(Location.of(run), Location.of(source), Location.of(output), inverse, overwrite), quiet)
+    carried = carry_points(Location.of(run), Location.of(source), target := Location.of(output), inverse, overwrite)
+    lost = [f"Left out {count(carried.left_out, 'annotation')} of images that the run could not read."]
+    o.tell([f"Wrote {count(carried.written, 'annotation')} to {target}.", *lost * bool(carried.left_out)], quiet)
 
 
 @ftsm.command()
@@ -184,28 +204,28 @@ def train(
         str | None, Option(metavar="FILE", help="A CSV with the columns from and to: the landmarks that lines join.")
     ] = None,
     matcher: Annotated[
-        str, o.choice("The one that the model fits with; edges is the paper's.", "learned|edges")
-    ] = "learned",
+        str, o.choice("The one that the model fits with; edges is the paper's.", "|".join(MATCHERS))
+    ] = FtsmSettings.matcher,
     boxes: o.Boxes = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
-    seed: o.Seed = 0,
+    seed: o.Seed = SEED,
     overwrite: o.Overwrite = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Learn a model of texture and pose from landmarked images."""
+    from dfunnel.annotations.examples import Examples
+    from dfunnel.cli.running import Command
     from dfunnel.files.location import Location
-    from dfunnel.ftsm.settings import Settings
-    from dfunnel.jobs.ftsm_folder import train_folder
+    from dfunnel.jobs.train import TrainJob
 
-    request = o.request(images, output, boxes, overwrite, workers, scheduler, scratch, quiet)
-    o.tell(
-        train_folder(
-            request, Location.of(landmarks), Location.of(segments) if segments else None, Settings(matcher, seed=seed)
-        ),
-        quiet,
+    command, settings = (
+        Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes),
+        FtsmSettings(matcher, seed=seed),
     )
+    listing, files = command.find(images), [Location.of(path) for path in (landmarks, segments) if path is not None]
+    command.run(TrainJob.of(listing, Examples.read(listing.images, *files), settings, *files))
 
 
 @ftsm.command()
@@ -213,11 +233,15 @@ def fit(
     model: Annotated[str, Argument(metavar="MODEL", help="What `ftsm train` wrote.")],
     images: o.Images,
     output: o.Output,
-    matcher: Annotated[str | None, o.choice("Default: the model's own.", "learned|edges")] = None,
-    ks: Annotated[float | None, Option(metavar="WEIGHT", help="The weight of S_feat in S. Default: 1.")] = None,
-    kt: Annotated[float | None, Option(metavar="WEIGHT", help="The weight of S_text in S. Default: 1.")] = None,
+    matcher: Annotated[str | None, o.choice("Default: the model's own.", "|".join(MATCHERS))] = None,
+    ks: Annotated[
+        float | None, Option(metavar="WEIGHT", help="The weight of S_feat in S. Default: the model's own.")
+    ] = None,
+    kt: Annotated[
+        float | None, Option(metavar="WEIGHT", help="The weight of S_text in S. Default: the model's own.")
+    ] = None,
     export: Annotated[
-        list[str] | None, Option(metavar="pts|tps|coco", help="Write the landmarks in this format too.")
+        list[str] | None, Option(metavar="|".join(EXPORTS), help="Write the landmarks in this format too.")
     ] = None,
     model_images: Annotated[bool, Option("--model-images", help="Write each image as the model draws it.")] = False,
     normalised_images: Annotated[
@@ -227,21 +251,23 @@ def fit(
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
-    seed: o.Unseeded = 0,
+    seed: o.Unseeded = SEED,
     overwrite: o.Overwrite = False,
     no_images: o.Imageless = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Find the landmarks, pose and texture of new images."""
+    from dfunnel.cli.running import Command
     from dfunnel.files.location import Location
-    from dfunnel.jobs.ftsm_folder import Extras, fit_folder
+    from dfunnel.jobs.fit import FitJob
+    from dfunnel.store.models import load_model
+    from dfunnel.store.schema import LANDMARK_MODEL
 
-    request = o.request(images, output, boxes, overwrite, workers, scheduler, scratch, quiet)
+    command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes)
     changes = {name: value for name, value in {"matcher": matcher, "ks": ks, "kt": kt}.items() if value is not None}
-    extras = Extras(tuple(sorted({name.lower() for name in export or ()})), model_images, normalised_images)
-    o.tell(
-        [*fit_folder(request, Location.of(model), changes, extras), f"Report: {request.output / 'report.html'}"], quiet
-    )
+    options = FitOptions(tuple(sorted({name.lower() for name in export or ()})), model_images, normalised_images)
+    loaded = load_model(Location.of(model), LANDMARK_MODEL)
+    command.run(FitJob.with_saved(command.find(images), loaded, changes, options))
 
 
 @app.command()
@@ -251,15 +277,16 @@ def evaluate(
 ) -> None:
     """Score a result against known landmarks, as JSON."""
     from dfunnel.files.location import Location
-    from dfunnel.jobs.evaluate import evaluate_folder
+    from dfunnel.jobs.evaluate import evaluate
 
-    print(json.dumps(evaluate_folder(Location.of(result), Location.of(landmarks))))
+    print(json.dumps(evaluate(Location.of(result), Location.of(landmarks))))
 
 
 @app.command()
 def info(path: Annotated[str, Argument(metavar="PATH", help="A run, a funnel or a model.")]) -> None:
     """Describe a run or a model, finished or not."""
+    from dfunnel.cli.describing import describe
     from dfunnel.files.location import Location
-    from dfunnel.jobs.info import describe
+    from dfunnel.jobs.info import info
 
-    print(*map(printable, describe(Location.of(path))), sep="\n")
+    print(*map(printable, describe(info(Location.of(path)))), sep="\n")

@@ -3,15 +3,13 @@
 import re
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from dfunnel.errors import Refusal
+from dfunnel.settings import FILLS, FORMATS, Framing
 from dfunnel.text import printable
-
-if TYPE_CHECKING:
-    from dfunnel.pipeline.folder import Request
 
 
 def _lower(value: str | None) -> str | None:
@@ -40,7 +38,7 @@ LandmarkPath = Annotated[
 ]
 NoImages = Annotated[bool, Option("--no-images", help="Write no aligned images.")]
 Format = Annotated[
-    str | None, choice("Lossless files, or one aligned.zarr. Default: each input's own format.", "png|tiff|zarr")
+    str | None, choice("Lossless files, or one aligned.zarr. Default: each input's own format.", "|".join(FORMATS))
 ]
 FrameSize = Annotated[
     str | None, Option(metavar="WxH", help="The aligned images' size. Default: the congealed images' median.")
@@ -49,7 +47,7 @@ Crop = Annotated[
     bool | None, Option("--crop/--no-crop", help="Crop the frame to the object that was found.", show_default=False)
 ]
 Fill = Annotated[
-    str | None, choice("What lies outside the original: black (default), white, grey, edge or reflect.", "FILL")
+    str | None, choice(f"What lies outside the original. Default: {Framing.fill}, or the funnel's.", "|".join(FILLS))
 ]
 Workers = Annotated[int | None, Option(metavar="N", help="Local cores to use. Default: all.")]
 Scheduler = Annotated[
@@ -65,24 +63,6 @@ Imageless = Annotated[bool, Option("--no-images", hidden=True)]  # accepted by c
 Unseeded = Annotated[int, Option("--seed", hidden=True)]  # accepted by commands that make no random choice
 
 
-def request(
-    images: str,
-    output: str,
-    boxes: str | None,
-    overwrite: bool,
-    workers: int | None,
-    scheduler: str | None,
-    scratch: str | None,
-    quiet: bool,
-) -> "Request":
-    from dfunnel.files.location import Location
-    from dfunnel.pipeline.folder import Request
-    from dfunnel.runtime.cluster import Resources
-
-    resources = Resources(workers, scheduler, Location.of(scratch) if scratch else None, quiet)
-    return Request(images, Location.of(output), resources, Location.of(boxes) if boxes else None, overwrite)
-
-
 def framing(size: str | None, crop: bool | None, fill: str | None) -> dict[str, Any]:
     """Only what the user chose."""
     match = re.fullmatch(r"\s*(\d+)\s*(?:[x×,*]\s*(\d+))?\s*", size or "", re.IGNORECASE)
@@ -96,6 +76,6 @@ def framing(size: str | None, crop: bool | None, fill: str | None) -> dict[str, 
     return {name: value for name, value in chosen.items() if value is not None}
 
 
-def tell(lines: Iterable[str], quiet: bool = False) -> None:
+def tell(lines: Iterable[str], quiet: bool) -> None:
     if not quiet:
         print(*map(printable, lines), sep="\n", file=sys.stderr)

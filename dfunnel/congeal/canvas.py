@@ -1,32 +1,15 @@
 """The aligned images' pixels: how many, and which part of the frame they show."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.congeal.funnel import Funnel
-from dfunnel.errors import require, require_choice, require_range
-from dfunnel.geometry.matrices import Array, Size, similarity
-
-FILLS = ("black", "white", "grey", "edge", "reflect")
-
-
-@dataclass(frozen=True)
-class Framing:
-    """What a user may choose about the aligned images."""
-
-    size: Size | None = None
-    crop: bool = False
-    fill: str = "black"
-
-    def __post_init__(self) -> None:
-        require_choice("fill", self.fill, FILLS)
-        if self.size is not None:
-            require(
-                isinstance(self.size, tuple) and len(self.size) == 2, f"size must be (width, height), not {self.size!r}"
-            )
-            for side in self.size:
-                require_range("each side of the size", side, 1, 16_000)
+from dfunnel.congeal.window import Window
+from dfunnel.geometry.frame import Frame
+from dfunnel.geometry.matrices import Size, similarity
+from dfunnel.rows import Array
+from dfunnel.settings import Framing
 
 
 @dataclass(frozen=True)
@@ -35,12 +18,11 @@ class Canvas:
     from_frame: Array  # (3, 3)
 
     @classmethod
-    def of(cls, funnel: Funnel, framing: Framing) -> "Canvas":
+    def of(cls, frame: Frame, windows: Sequence[Window], framing: Framing) -> "Canvas":
         """The whole frame, or cropped to the windows' bounds, fitted into the size. A rigid funnel never rescales."""
-        frame, size = funnel.frame, framing.size
-        low, high = -frame.half, frame.half
+        low, high, size = -frame.half, frame.half, framing.size
         if framing.crop:
-            bounds = np.array([view.stages[-1].level.window.bounds(frame) for view in funnel.views])
+            bounds = np.array([window.bounds(frame) for window in windows])
             low, high = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
         scale = float((size / (high - low)).min()) if size and frame.rescales else frame.unit
         width, height = size or np.rint((high - low) * scale).astype(int).tolist()

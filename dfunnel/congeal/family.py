@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.geometry.matrices import MIRROR, Array, angle_of, determinant, scale_of, similarity
+from dfunnel.geometry.matrices import MIRROR, angle_of, determinant, scale_of, similarity
+from dfunnel.rows import Array
+from dfunnel.settings import CongealSettings
 
 # Each generator is the top two rows of a small transform minus the identity.
 _SHIFTS = [[0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]]
@@ -13,6 +15,8 @@ _SHEARS = [[1, 0, 0, 0, -1, 0], [0, 1, 0, 1, 0, 0]]
 MAX_ZOOM = 2.0  # an image that must be enlarged or shrunk by more than this was not roughly framed, but lost
 MAX_STRETCH = 2.0  # likewise, of one axis against the other
 UPRIGHT = 0.5  # length of the mean direction above which a collection has a way up
+USUAL_LIMIT = 60.0  # degrees that a roughly upright image may end up turned by
+ROUGHLY_UPRIGHT = 30.0  # degrees that Newton steps reach: beyond this, every angle is searched from the start
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,11 @@ class Family:
     rotation: float  # degrees either way
     wide: bool  # whether every angle up to that must be tried
     mirror: bool
+
+    @classmethod
+    def of(cls, settings: CongealSettings) -> "Family":
+        limit = USUAL_LIMIT if settings.rotation is None else settings.rotation
+        return cls(settings.family, limit, (settings.rotation or 0) > ROUGHLY_UPRIGHT, settings.mirror)
 
     @property
     def rescales(self) -> bool:
@@ -35,37 +44,41 @@ class Family:
         """(parameters, 6)."""
         return np.array(_SHIFTS + [_TURN] * self.turns + [_ZOOM] * self.rescales + _SHEARS * (self.name == "affine"))
 
-    def confine(self, poses: Array, centre: Array, half: Array) -> Array:
-        """The nearest poses within the limits on angle and scale that keep the frame's point `centre` in the image."""
-        angle, scale, limit = angle_of(unmirrored(poses)), scale_of(poses), np.radians(self.rotation * self.turns)
+    def confine(self, transforms: Array, centre: Array, half: Array) -> Array:
+        """The nearest transforms within the limits on angle and scale that keep the point `centre` in the image."""
+        angle, scale, limit = (
+            angle_of(unmirrored(transforms)),
+            scale_of(transforms),
+            np.radians(self.rotation * self.turns),
+        )
         zoom = MAX_ZOOM if self.rescales else 1
-        confined = poses @ similarity(0, 0, angle.clip(-limit, limit) - angle, scale.clip(1 / zoom, zoom) / scale)
-        stretched = (poses[:, :2, :2] ** 2).sum(axis=(1, 2)) / scale**2 > MAX_STRETCH + 1 / MAX_STRETCH
-        confined[stretched] = np.where(is_mirrored(poses[stretched])[:, None, None], MIRROR, np.eye(3))
-        place = (poses[:, :2, :2] * centre).sum(axis=2) + poses[:, :2, 2]
+        confined = transforms @ similarity(0, 0, angle.clip(-limit, limit) - angle, scale.clip(1 / zoom, zoom) / scale)
+        stretched = (transforms[:, :2, :2] ** 2).sum(axis=(1, 2)) / scale**2 > MAX_STRETCH + 1 / MAX_STRETCH
+        confined[stretched] = np.where(is_mirrored(transforms[stretched])[:, None, None], MIRROR, np.eye(3))
+        place = (transforms[:, :2, :2] * centre).sum(axis=2) + transforms[:, :2, 2]
         confined[:, :2, 2] = place.clip(-half, half) - (confined[:, :2, :2] * centre).sum(axis=2)
         return confined
 
 
-def is_mirrored(poses: Array) -> Array:
-    return determinant(poses) < 0
+def is_mirrored(transforms: Array) -> Array:
+    return determinant(transforms) < 0
 
 
-def unmirrored(poses: Array) -> Array:
-    """The poses that do the same to images which have first been mirrored back."""
-    return np.where(is_mirrored(poses)[..., None, None], MIRROR @ poses, poses)
+def unmirrored(transforms: Array) -> Array:
+    """The transforms that do the same to images which have first been mirrored back."""
+    return np.where(is_mirrored(transforms)[..., None, None], MIRROR @ transforms, transforms)
 
 
-def mean_direction(poses: Array) -> complex:
-    return complex(np.exp(1j * angle_of(unmirrored(poses))).mean())
+def mean_direction(transforms: Array) -> complex:
+    return complex(np.exp(1j * angle_of(unmirrored(transforms))).mean())
 
 
-def recentring(poses: Array) -> Array:
-    """The transform C for which `poses @ C` neither shift, turn, stretch nor resize the images on average."""
-    plain = unmirrored(poses)
+def recentring(transforms: Array) -> Array:
+    """The transform C for which `transforms @ C` neither shift, turn, stretch nor resize the images on average."""
+    plain = unmirrored(transforms)
     stretch = (similarity(angle=-angle_of(plain)) @ plain)[:, :2, :2].mean(axis=0)
     stretch *= np.exp(np.log(scale_of(plain)).mean()) / scale_of(stretch)
-    direction = mean_direction(poses)
+    direction = mean_direction(transforms)
     undo = np.eye(3)
     undo[:2, :2] = np.linalg.inv(stretch)
     undo[:2, 2] = np.linalg.inv(plain)[:, :2, 2].mean(axis=0)

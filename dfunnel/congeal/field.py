@@ -1,20 +1,19 @@
 """The distribution field D_i(k), the mean of the aligned images' posteriors, and its entropy.
 
-A field is laid out like one image's posteriors. It is kept as uint16, and summed across images in integers, so that
-it does not depend on the order in which they were added.
+A field is (rows, columns, clusters) of uint16. Images are summed in integers, so that it does not depend on the order
+in which they were added.
 """
 
 import cv2
 import numpy as np
 
-from dfunnel.geometry.matrices import Array
+from dfunnel.rows import Array
 
-ONE = 65535
-MOST_IMAGES = 16_000_000  # whose posteriors sum within 32 bits
-SMALL = 48  # images: in a field of no more than this, each one's own detail shows
-BLUR = 2.4  # cells, over √images
-PRIOR = 3.0  # images' worth of the mean distribution
-_CLUSTERS = (0, 3)  # the axes that run over k
+ONE = 65535  # a probability of 1
+MAX_IMAGES = 16_000_000  # whose posteriors sum within 32 bits
+SMALL_SET = 48  # images: in a field of no more than this, each one's own detail shows
+BLUR = 2.4  # cells, over √images: about the misalignment that a larger set would average over
+PRIOR = 3.0  # images' worth of the mean distribution, which stands in for the images that a small set lacks
 
 
 def mean_field(total: Array, count: int) -> Array:
@@ -33,11 +32,11 @@ def without(field: Array, count: int, own: Array) -> Array:
 
 def softened(field: Array, count: int) -> Array:
     """A field of few images is mostly their own detail. Blur it, and draw it towards the mean distribution."""
-    if count > SMALL:
+    if count > SMALL_SET:
         return field
-    blurred = np.array([cv2.GaussianBlur(block, (0, 0), BLUR / np.sqrt(count)) for block in field.astype(np.float32)])
+    blurred = cv2.GaussianBlur(field.astype(np.float32), (0, 0), BLUR / np.sqrt(count))
     share = np.float32(PRIOR / (PRIOR + count))
-    soft: Array = blurred + share * (blurred.mean(axis=(1, 2), keepdims=True) - blurred)
+    soft: Array = blurred + share * (blurred.mean(axis=(0, 1)) - blurred)
     return soft.astype(np.uint16)
 
 
@@ -48,19 +47,18 @@ def probabilities(field: Array) -> Array:
 def entropy(field: Array) -> Array:
     """(rows, columns): equation 1, in bits."""
     d = probabilities(field)
-    bits: Array = -(d * np.log2(d + 1e-9)).sum(axis=_CLUSTERS)
+    bits: Array = -(d * np.log2(d + 1e-9)).sum(axis=-1)
     return bits
 
 
 def log_ratio(field: Array, weights: Array, floor: float) -> Array:
     """log D_i(k) less the log of the mean distribution: the evidence that cluster k gives of being at place i."""
     d = probabilities(field) + np.float32(floor)
-    mean = np.einsum("brck,rc->bk", d, (weights / weights.sum()).astype(np.float32))
-    evidence: Array = np.log(d / mean[:, None, None])
+    evidence: Array = np.log(d / np.einsum("rck,rc->k", d, (weights / weights.sum()).astype(np.float32)))
     return evidence
 
 
 def information(field: Array) -> Array:
     """(rows, columns): how far each place's distribution is from the mean one, as a KL divergence."""
-    nats: Array = (probabilities(field) * log_ratio(field, np.ones(field.shape[1:3]), 1e-4)).sum(axis=_CLUSTERS)
+    nats: Array = (probabilities(field) * log_ratio(field, np.ones(field.shape[:2]), 1e-4)).sum(axis=-1)
     return nats.clip(0)

@@ -7,116 +7,109 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.congeal import search
-from dfunnel.congeal.coarse_search import CoarseSearch, enter
-from dfunnel.congeal.iteration import STEPS
+from dfunnel.congeal.canvas import Canvas
+from dfunnel.congeal.coarse_search import CoarseSearch, Placements, initial_placements
 from dfunnel.congeal.level import Level
 from dfunnel.congeal.quality import QualityStatistics
+from dfunnel.features import SOURCES
 from dfunnel.geometry.frame import Frame
-from dfunnel.geometry.matrices import Array
-from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.rows import join, pick
+from dfunnel.geometry.warp import Warp
+from dfunnel.geometry.working_image import PixelFormat, WorkingImage
+from dfunnel.rows import Array, join, pick
+from dfunnel.settings import CongealSettings, Framing
 
-BATCH = 32  # images whose posteriors are in memory at once
+BATCH = 32  # images whose posteriors are in memory at once, so that they stay in the CPU's cache
 
 
 @dataclass(frozen=True)
-class Stage:
+class FunnelLevel:
     """A level, the field of each of its iterations, and the correction for drift that followed them."""
 
     level: Level
     fields: Array
     recentring: Array
 
-    def pass_through(
-        self, pictures: Sequence[WorkingImage], poses: Array, sharpest: bool = False
-    ) -> tuple[Array, Array]:
-        """The poses after this stage, and their likelihoods. An image already near needs only the last field."""
-        posteriors, warps = self.level.describe(pictures, poses), self.level.at_rest(len(pictures))
-        for guide in self.guides[-1:] * 2 if sharpest else self.guides:
-            warps = search.newton_steps(posteriors, warps, guide, STEPS)
-        return self.level.moved(poses, warps) @ self.recentring, search.likelihoods(posteriors, warps, self.guides[-1])
+    def replay(self, images: Sequence[WorkingImage], transforms: Array, near: bool = False) -> tuple[Array, Array]:
+        """The transforms after this level, and their likelihoods. Images that are `near` need only the last field."""
+        posteriors, moves = self.level.describe(images, transforms), self.level.no_moves(len(images))
+        for system in self._systems[-1:] * 2 if near else self._systems:
+            moves = search.newton_steps(posteriors, moves, system, search.STEPS)
+        scores = search.likelihoods(posteriors, moves, self._systems[-1])
+        return self.level.moved(transforms, moves) @ self.recentring, scores
 
     @cached_property
-    def guides(self) -> list[search.NewtonSystem]:
-        return [self.level.guide(field) for field in self.fields]
+    def _systems(self) -> list[search.NewtonSystem]:
+        return [self.level.newton_system(field) for field in self.fields]
 
 
 @dataclass(frozen=True)
 class View:
     """The fields of one view of the object."""
 
-    stages: tuple[Stage, ...]
-    gate: CoarseSearch
-    norms: QualityStatistics
+    levels: tuple[FunnelLevel, ...]
+    coarse_search: CoarseSearch
+    statistics: QualityStatistics
 
-    def first_pass(self, pictures: Sequence[WorkingImage], poses: Array) -> tuple[Array, Array]:
-        for stage in self.stages:
-            poses, scores = stage.pass_through(pictures, poses)
-        return poses, scores
+    def first_pass(self, images: Sequence[WorkingImage], transforms: Array) -> tuple[Array, Array]:
+        for level in self.levels:
+            transforms, scores = level.replay(images, transforms)
+        return transforms, scores
 
-    def doubtful(self, poses: Array, scores: Array) -> Array:
-        return np.flatnonzero(self.norms.merit(poses, scores) < self.norms.doubtful)
-
-    def second_pass(self, pictures: Sequence[WorkingImage], poses: Array, scores: Array) -> tuple[Array, Array]:
+    def second_pass(self, images: Sequence[WorkingImage], transforms: Array, scores: Array) -> tuple[Array, Array]:
         """Search widely, funnel from the best place found, and keep the better of the two results."""
-        found = np.empty_like(poses)
-        for i, picture in enumerate(pictures):
-            candidates, likelihoods = self.gate.locate(picture)
-            found[i] = candidates[self.norms.merit(candidates, likelihoods).argmax()]
-        for stage in self.stages[1:]:
-            found, likelihoods = stage.pass_through(pictures, found, sharpest=True)
-        better = self.norms.merit(found, likelihoods) > self.norms.merit(poses, scores)
-        return np.where(better[:, None, None], found, poses), np.where(better, likelihoods, scores)
-
-
-@dataclass(frozen=True)
-class Poses:
-    """Where some images stand, a row each."""
-
-    poses: Array  # (n, 3, 3)
-    scores: Array
-    views: Array
-
-    @classmethod
-    def as_framed(cls, count: int) -> "Poses":
-        return cls(np.tile(np.eye(3), (count, 1, 1)), np.zeros(count), np.zeros(count, int))
-
-    @classmethod
-    def entering(cls, entrance: Sequence[CoarseSearch], pictures: Sequence[WorkingImage]) -> "Poses":
-        """Where images start: at their best gate or, with no gates, as they were framed."""
-        if not entrance:
-            return cls.as_framed(len(pictures))
-        views, poses, scores = enter(entrance, pictures)
-        return cls(poses, scores, views)
+        found, penalised = np.empty_like(transforms), self.statistics.penalised_scores
+        for row, image in enumerate(images):
+            candidates, likelihoods = self.coarse_search.locate(image)
+            found[row] = candidates[penalised(candidates, likelihoods).argmax()]
+        for level in self.levels[1:]:
+            found, likelihoods = level.replay(images, found, near=True)
+        better = penalised(found, likelihoods) > penalised(transforms, scores)
+        return np.where(better[:, None, None], found, transforms), np.where(better, likelihoods, scores)
 
 
 @dataclass(frozen=True)
 class Funnel:
+    settings: CongealSettings
+    framing: Framing
+    images: int  # that it was learned from
     frame: Frame
-    entrance: tuple[
-        CoarseSearch, ...
-    ]  # one to a view, where images must be sorted or turned before congealing can start
+    initialisation: tuple[CoarseSearch, ...]  # one to a view, where images must be sorted or turned at the start
     views: tuple[View, ...]
 
-    def align(self, pictures: Sequence[WorkingImage]) -> Poses:
-        if len(pictures) > BATCH:
-            return join([self.align(pictures[start : start + BATCH]) for start in range(0, len(pictures), BATCH)])
-        result = Poses.entering(self.entrance, pictures)
+    def align(self, images: Sequence[WorkingImage]) -> Placements:
+        if len(images) > BATCH:
+            return join([self.align(images[start : start + BATCH]) for start in range(0, len(images), BATCH)])
+        placed = initial_placements(self.initialisation, images)
         for number, view in enumerate(self.views):
-            if len(rows := np.flatnonzero(result.views == number)):
-                result.poses[rows], result.scores[rows] = view.first_pass(pick(pictures, rows), result.poses[rows])
-        return self.second_pass(pictures, result)
+            if len(rows := np.flatnonzero(placed.views == number)):
+                found = view.first_pass(pick(images, rows), placed.transforms[rows])
+                placed.transforms[rows], placed.scores[rows] = found
+        return self.second_pass(images, placed)
 
-    def second_pass(self, pictures: Sequence[WorkingImage], first: Poses) -> Poses:
-        poses, scores = first.poses.copy(), first.scores.copy()
+    def second_pass(self, images: Sequence[WorkingImage], first: Placements) -> Placements:
+        """For the doubtful images only, since a wide search can only pull a good one away."""
+        transforms, scores = first.transforms.copy(), first.scores.copy()
         for number, view in enumerate(self.views):
             rows = np.flatnonzero(first.views == number)
-            if len(rows := rows[view.doubtful(poses[rows], scores[rows])]):
-                poses[rows], scores[rows] = view.second_pass(pick(pictures, rows), poses[rows], scores[rows])
-        return Poses(poses, scores, first.views)
+            if len(rows := rows[view.statistics.are_doubtful(transforms[rows], scores[rows])]):
+                transforms[rows], scores[rows] = view.second_pass(pick(images, rows), transforms[rows], scores[rows])
+        return Placements(transforms, scores, first.views)
 
-    def doubts(self, result: Poses) -> Array:
+    def doubts(self, placed: Placements) -> Array:
         """Why each image is poor; "" for those that are not."""
-        norms = [view.norms for view in self.views]
-        reasons = np.array([norm.reason for norm in norms], object)[result.views]
-        return np.where(result.scores < np.array([norm.threshold for norm in norms])[result.views], reasons, "")
+        statistics = [view.statistics for view in self.views]
+        thresholds = np.array([each.threshold for each in statistics])[placed.views]
+        reasons = np.array([each.reason for each in statistics], object)[placed.views]
+        return np.where(placed.scores < thresholds, reasons, "")
+
+    def warps(self, boxes: Array, placed: Placements) -> Warp:
+        """From each original's pixels to the aligned image's."""
+        return Warp((self.canvas.from_frame @ np.linalg.inv(self.frame.placing(boxes) @ placed.transforms))[:, :2])
+
+    @property
+    def pixel_format(self) -> PixelFormat:
+        return SOURCES[self.settings.features].pixel_format
+
+    @cached_property
+    def canvas(self) -> Canvas:
+        return Canvas.of(self.frame, [view.levels[-1].level.window for view in self.views], self.framing)

@@ -1,113 +1,134 @@
-"""Find the gates that images enter by, when they lie at any angle, are mirrored, or show several views.
+"""Learn the coarse searches that images start from, when they lie at any angle, are mirrored, or show several views.
 
 The mean field of such a collection is a blur that guides nothing, so sharp fields are grown from a sample instead.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
-import cv2
 import numpy as np
 
-from dfunnel.congeal.coarse_search import CoarseSearch, enter
+from dfunnel.congeal.coarse_search import CoarseSearch, initial_placements
 from dfunnel.congeal.family import UPRIGHT, is_mirrored, mean_direction, recentring
-from dfunnel.congeal.field import mean_field, softened
-from dfunnel.congeal.iteration import improve
+from dfunnel.congeal.field import softened
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.settings import MIN_IMAGES, Settings
+from dfunnel.congeal.loop import ImageStates, Iteration, at_rest, iterate
 from dfunnel.congeal.window import Window
+from dfunnel.features.codebook import kmeans
 from dfunnel.geometry.frame import Frame
-from dfunnel.geometry.matrices import MIRROR, Array, similarity
+from dfunnel.geometry.matrices import MIRROR, identities, similarity
+from dfunnel.geometry.pca import principal_components
 from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.rows import pick
+from dfunnel.rows import Array, pick
+from dfunnel.settings import CongealSettings
 
-SPACING = 7.0  # units between cells
+MIN_IMAGES = 3  # in a view: with two, each is only ever matched to the other and they swap places
+SPACING = 7.0  # units between cells: coarse, since every angle is tried
 SIGMA = 60.0  # units: views differ most in their outlines, so this window is wider than congealing's
-SEEDS, JUDGES, TURNED = 5, 12, 64  # images tried as the first field, images that judge each, and that then refine it
+SEEDS = 5  # images tried as the first field, so that one of them is likely to be typical
+SEED_TRIALS = 12  # images that are matched to each of those
+ORIENTED = 64  # images that refine the best: enough for a field with no image's own detail
 SPLIT = 3  # groups to a view at first: k-means divides images by framing before it divides them by view
-COMPONENTS = 12
-ROUNDS = 3
+COMPONENTS = 12  # of appearance, that k-means sees: later ones tell individuals apart, not views
+BLUR = 1.5  # cells: appearance must bear the misalignment of images that are not congealed yet
+ROUNDS = 3  # of each refinement, after which little changes
 
 
-def learn_entrance(pictures: Sequence[WorkingImage], frame: Frame, settings: Settings) -> tuple[CoarseSearch, ...]:
-    """A gate for each view, all on one level so that their likelihoods compare."""
-    poses = np.tile(np.eye(3), (len(pictures), 1, 1))
-    window = Window(np.zeros(2), np.eye(2) * SIGMA**2)
-    level = Level.learn(pictures, poses, frame, window, SPACING, settings)
-    if settings.family.wide or settings.mirror:
-        gate = _orient(level, pictures[:TURNED])
+def learn_initialisation(
+    images: Sequence[WorkingImage], frame: Frame, settings: CongealSettings
+) -> tuple[CoarseSearch, ...]:
+    """A search for each view, all on one level so that their likelihoods compare."""
+    transforms, window = identities(len(images)), Window(np.zeros(2), np.eye(2) * SIGMA**2)
+    level = Level.learn(images, transforms, frame, window, SPACING, settings)
+    if level.family.wide or level.family.mirror:
+        search = _orient(level, images[:ORIENTED])
         if settings.views == 1:
-            return (gate,)
-        poses = enter([gate], pictures)[1]
-    gates = _split(level, pictures, poses, settings)
+            return (search,)
+        transforms = initial_placements([search], images).transforms
+    searches = _split(level, images, transforms, settings)
     for _ in range(ROUNDS):
-        gates = _gates(level, pictures, *enter(gates, pictures)[:2])
-    sizes = np.bincount(enter(gates, pictures)[0], minlength=len(gates))
-    return tuple(gate for gate, size in zip(gates, sizes, strict=True) if size >= min(MIN_IMAGES, sizes.max()))
+        placed = initial_placements(searches, images)
+        searches = _searches(level, images, placed.views, placed.transforms)
+    sizes = np.bincount(initial_placements(searches, images).views, minlength=len(searches))
+    return tuple(search for search, size in zip(searches, sizes, strict=True) if size >= min(MIN_IMAGES, sizes.max()))
 
 
-def _orient(level: Level, pictures: Sequence[WorkingImage]) -> CoarseSearch:
+def _orient(level: Level, images: Sequence[WorkingImage]) -> CoarseSearch:
     """Take the image that the others match best as the first field, and refine it as they are turned to it."""
-    seeds = [CoarseSearch(level, level.field([picture], np.eye(3)[None])) for picture in pictures[:SEEDS]]
-    gate = max(seeds, key=lambda seed: float(np.median(enter([seed], pictures[-JUDGES:])[2])))
+    seeds = [CoarseSearch(level, level.field([image], identities(1))) for image in images[:SEEDS]]
+    search = max(seeds, key=lambda seed: float(np.median(initial_placements([seed], images[-SEED_TRIALS:]).scores)))
     for _ in range(ROUNDS):
-        poses = _congeal(level, pictures, enter([gate], pictures)[1])
-        poses = poses @ MIRROR if is_mirrored(poses).mean() > 0.5 else poses
-        poses = poses @ recentring(poses)
-        if abs(mean_direction(poses)) <= UPRIGHT:
-            poses = poses @ _lengthwise(level, pictures, poses)
-        gate = CoarseSearch(level, softened(level.field(pictures, poses), len(pictures)))
-    return gate
+        transforms = _congeal_in_memory(level, images, initial_placements([search], images).transforms)
+        transforms = transforms @ MIRROR if is_mirrored(transforms).mean() > 0.5 else transforms
+        transforms = transforms @ recentring(transforms)
+        if abs(mean_direction(transforms)) <= UPRIGHT:
+            transforms = transforms @ _lengthwise(level, images, transforms)
+        search = CoarseSearch(level, softened(level.field(images, transforms), len(images)))
+    return search
 
 
-def _lengthwise(level: Level, pictures: Sequence[WorkingImage], poses: Array) -> Array:
+def _lengthwise(level: Level, images: Sequence[WorkingImage], transforms: Array) -> Array:
     """With no way up to go by, lay the object along the frame's long side, where it will not be cut off."""
-    x, y = np.linalg.eigh(level.fit_window(pictures, poses).covariance)[1][:, 1]
+    x, y = np.linalg.eigh(level.fit_window(images, transforms).covariance)[1][:, 1]
     width, height = level.frame.size
     return similarity(angle=(np.arctan2(y, x) + (np.pi / 2 if width >= height else 0)) % np.pi - np.pi / 2)
 
 
-def _split(level: Level, pictures: Sequence[WorkingImage], poses: Array, settings: Settings) -> list[CoarseSearch]:
+def _split(
+    level: Level, images: Sequence[WorkingImage], transforms: Array, settings: CongealSettings
+) -> list[CoarseSearch]:
     """Cluster into too many groups, then join those that the same images match once they are aligned."""
     from scipy.cluster.hierarchy import fcluster, linkage
+
+    count = max(settings.views, min(SPLIT * settings.views, len(images) // (2 * MIN_IMAGES)))
+    groups = kmeans(_appearances(level, images, transforms), count, settings.seed, iterations=30, attempts=3)[1]
+    rows = np.arange(len(images))
+    for _ in range(2):
+        searches = _searches(level, images, groups, transforms)
+        tried = [[search.locate(images[row], transforms[row, None]) for search in searches] for row in range(len(rows))]
+        found, scores = (np.array([[result[part][0] for result in each] for each in tried]) for part in (0, 1))
+        groups = scores.argmax(axis=1)
+        transforms = found[rows, groups]
+    if len(searches) <= settings.views:
+        return searches
+    views = fcluster(linkage(scores.T, "average", "correlation"), settings.views, "maxclust")
+    sizes = np.bincount(groups, minlength=len(searches))
+    leaders = np.array([np.where(views == view, sizes, -1).argmax() for view in views])[groups]
+    return _searches(level, images, leaders, found[rows, leaders])
+
+
+def _appearances(level: Level, images: Sequence[WorkingImage], transforms: Array) -> Array:
+    """A short vector for each image, whose distances are roughly Hellinger's between their posteriors."""
     from scipy.ndimage import gaussian_filter
 
-    soft = gaussian_filter(level.describe(pictures, poses), 1.5, output=np.float32, axes=(2, 3))
-    looks = np.sqrt(soft * level.weights[..., None])[:, :, ::2, ::2].reshape(len(pictures), -1)
-    looks -= looks.mean(axis=0)
-    variances, axes = np.linalg.eigh(looks @ looks.T)
-    looks = (axes * np.sqrt(variances.clip(0)))[:, -COMPONENTS:].astype(np.float32)
-    cv2.setRNGSeed(settings.seed)
-    count = max(settings.views, min(SPLIT * settings.views, len(pictures) // (2 * MIN_IMAGES)))
-    stop, labels = (cv2.TERM_CRITERIA_MAX_ITER, 30, 0.0), np.empty(0, np.int32)
-    groups: Array = cv2.kmeans(looks, count, labels, stop, 3, cv2.KMEANS_PP_CENTERS)[1].ravel()
-    rows = np.arange(len(pictures))
-    for _ in range(2):
-        gates = _gates(level, pictures, groups, poses)
-        tried = [[gate.locate(picture, poses[i : i + 1]) for gate in gates] for i, picture in enumerate(pictures)]
-        found, scores = (np.array([[result[part][0] for result in row] for row in tried]) for part in (0, 1))
-        groups = scores.argmax(axis=1)
-        poses = found[rows, groups]
-    if len(gates) <= settings.views:
-        return gates
-    views = fcluster(linkage(scores.T, "average", "correlation"), settings.views, "maxclust")
-    sizes = np.bincount(groups, minlength=len(gates))
-    leaders = np.array([np.where(views == view, sizes, -1).argmax() for view in views])[groups]
-    return _gates(level, pictures, leaders, found[rows, leaders])
+    soft = gaussian_filter(level.describe(images, transforms), BLUR, output=np.float32, axes=(1, 2))
+    roots = np.sqrt(soft * level.weights[..., None])[:, ::2, ::2].reshape(len(images), -1)
+    roots -= roots.mean(axis=0)
+    scores: Array = roots @ principal_components(roots, COMPONENTS)[0].T
+    return scores
 
 
-def _gates(level: Level, pictures: Sequence[WorkingImage], groups: Array, poses: Array) -> list[CoarseSearch]:
-    """A gate for each group that is large enough to congeal, the largest first."""
-    sizes, gates = np.bincount(groups), []
+def _searches(level: Level, images: Sequence[WorkingImage], groups: Array, transforms: Array) -> list[CoarseSearch]:
+    """A search for each group that is large enough to congeal, the largest first."""
+    sizes, searches = np.bincount(groups), []
     for group in np.argsort(-sizes, kind="stable")[: max(1, (sizes >= MIN_IMAGES).sum())]:
-        members = pick(pictures, np.flatnonzero(groups == group))
-        gates.append(CoarseSearch(level, level.field(members, _congeal(level, members, poses[groups == group]))))
-    return gates
+        members = pick(images, np.flatnonzero(groups == group))
+        congealed = _congeal_in_memory(level, members, transforms[groups == group])
+        searches.append(CoarseSearch(level, level.field(members, congealed)))
+    return searches
 
 
-def _congeal(level: Level, pictures: Sequence[WorkingImage], poses: Array) -> Array:
+def _congeal_in_memory(level: Level, images: Sequence[WorkingImage], transforms: Array) -> Array:
+    """The main loop, on a sample. The images may turn far, so they are described again after every iteration."""
     for _ in range(ROUNDS):
-        poses = poses @ recentring(poses)
-        posteriors = level.describe(pictures, poses)
-        guide = level.guide(mean_field(posteriors.sum(axis=0), len(pictures)))
-        poses = level.moved(poses, improve(posteriors, level.at_rest(len(pictures)), guide)[0])
-    return poses
+        transforms = transforms @ recentring(transforms)
+        posteriors = level.describe(images, transforms)
+        first = Iteration(level, level.field_of(posteriors), len(images), small_set=0)
+        start = at_rest(level, np.ones(len(images), bool))
+        ((_, states),) = iterate(partial(_as_one_chunk, posteriors), first, start, most=1)
+        transforms = level.moved(transforms, states.moves)
+    return transforms
+
+
+def _as_one_chunk(posteriors: Array, iteration: Iteration, states: ImageStates) -> tuple[ImageStates, Array]:
+    return iteration.run(posteriors, states)

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dfunnel.congeal.family import unmirrored
-from dfunnel.geometry.matrices import Array, angle_of, scale_of
+from dfunnel.geometry.matrices import angle_of, scale_of
+from dfunnel.rows import Array
 
-POOR = 0.25  # of the median quality
-# Unrelated pictures reach a median quality of nearly this by being moved to match each other.
-CHANCE = {"sift": 0.2, "intensity": 0.03}
+MIN_QUALITY = 0.25  # of the median: other objects fall below this, and few true ones do
 DOUBTFUL = 0.5  # of the median quality: an image below this gets the second pass,
-DOUBTFUL_SHARE = 0.08  # and so does this share of the collection, from the bottom
-ODDNESS = 0.2  # of the median quality: what a pose costs for each e-fold of its rarity
-LEAST_SPREAD = np.array([3, 3, 0.03, 0.03])  # units, units, radians, log scale: no collection is framed more exactly
+DOUBTFUL_SHARE = 0.08  # and so does this share of the collection, which holds nearly all the lost images
+PENALTY = 0.2  # of the median quality: what a transform costs for each e-fold of its rarity
+MIN_SPREAD = np.array([3, 3, 0.03, 0.03])  # units, units, radians, log scale: no collection is framed more exactly
+MAD_TO_SIGMA = 1.48  # for a normal distribution
 
 
 @dataclass(frozen=True)
@@ -22,24 +22,23 @@ class QualityStatistics:
 
     median: float  # quality
     has_structure: bool
-    doubtful: float  # the merit below which an image is searched for again
+    doubtful: float  # the penalised score below which an image is searched for again
     middle: Array  # (4,): shift in x and y, angle and log scale
     spread: Array  # (4,)
 
     @classmethod
-    def of(cls, poses: Array, scores: Array, features: str) -> "QualityStatistics":
-        terms = _terms(poses)
+    def of(cls, transforms: Array, scores: Array, chance: float) -> "QualityStatistics":
+        terms = _terms(transforms)
         middle, median = np.median(terms, axis=0), float(np.median(scores))
-        spread = 1.48 * np.median(np.abs(terms - middle), axis=0) + LEAST_SPREAD
-        norms = cls(median, median > CHANCE[features], 0, middle, spread)
-        return replace(
-            norms, doubtful=max(DOUBTFUL * median, float(np.quantile(norms.merit(poses, scores), DOUBTFUL_SHARE)))
-        )
+        spread = MAD_TO_SIGMA * np.median(np.abs(terms - middle), axis=0) + MIN_SPREAD
+        statistics = cls(median, median > chance, 0, middle, spread)
+        lowest = float(np.quantile(statistics.penalised_scores(transforms, scores), DOUBTFUL_SHARE))
+        return replace(statistics, doubtful=max(DOUBTFUL * median, lowest))
 
     @property
     def threshold(self) -> float:
         """The quality below which an image is poor. Where there is no common structure, every image is."""
-        return POOR * self.median if self.has_structure else np.inf
+        return MIN_QUALITY * self.median if self.has_structure else np.inf
 
     @property
     def reason(self) -> str:
@@ -47,13 +46,16 @@ class QualityStatistics:
             return "it matches the others weakly: it may be misaligned, hidden or show something else"
         return "the collection has no common structure to align it with"
 
-    def merit(self, poses: Array, scores: Array) -> Array:
-        """Quality less a charge for an unusual pose: a chance match far away should not beat a fair one nearby."""
-        oddness = (((_terms(poses) - self.middle) / self.spread) ** 2).sum(axis=-1)
-        merits: Array = scores - ODDNESS * abs(self.median) * np.log1p(oddness / 9)
-        return merits
+    def penalised_scores(self, transforms: Array, scores: Array) -> Array:
+        """Quality less a charge for an unusual transform: a chance match far away should not beat a fair one nearby."""
+        squares = (((_terms(transforms) - self.middle) / self.spread) ** 2).sum(axis=-1)
+        penalised: Array = scores - PENALTY * abs(self.median) * np.log1p(squares / 3**2)  # little within three sigmas
+        return penalised
+
+    def are_doubtful(self, transforms: Array, scores: Array) -> Array:
+        return self.penalised_scores(transforms, scores) < self.doubtful
 
 
-def _terms(poses: Array) -> Array:
-    plain = unmirrored(poses)
+def _terms(transforms: Array) -> Array:
+    plain = unmirrored(transforms)
     return np.stack([plain[:, 0, 2], plain[:, 1, 2], angle_of(plain), np.log(scale_of(plain))], axis=-1)

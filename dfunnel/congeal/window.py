@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.congeal.settings import Settings
 from dfunnel.errors import require
+from dfunnel.features import SOURCES
 from dfunnel.geometry.frame import Frame, Grid
-from dfunnel.geometry.matrices import Array, corners, move
+from dfunnel.geometry.matrices import corners, move
+from dfunnel.rows import Array
+from dfunnel.settings import CongealSettings
 
 FIRST_SIGMA = 42.0  # units: wide enough to catch an object off centre, narrow enough to leave out most clutter
 DAMPING_SIGMA = 70.0  # units: structure at the frame's edge is more often the border or the backdrop than the object
-SHARPNESS = 2.5  # power on each place's information: lower takes in the hair round a face, higher only its eyes
-CUT = 2.3  # sigmas, beyond which nothing counts
+FOCUS = 2.5  # power on each place's information: lower takes in the hair round a face, higher only its eyes
+CUT = 2.3  # sigmas, beyond which nothing counts: the weight there is under a tenth
 MIN_SIGMA = 10.0  # units: a single feature fixes no angle or scale
 
 
@@ -25,9 +27,8 @@ class Window:
     flat: bool = False
 
     @classmethod
-    def first(cls, settings: Settings, frame: Frame) -> "Window":
-        # Classic congealing has no clutter to leave out, and a blank background is half of its evidence.
-        if settings.window == "auto" and settings.features != "intensity":
+    def first(cls, settings: CongealSettings, frame: Frame) -> "Window":
+        if settings.window == "auto" and SOURCES[settings.features].windowed:
             return cls(np.zeros(2), np.diag((FIRST_SIGMA * _proportions(frame)) ** 2))
         box = settings.box or (0, 0, *frame.size)
         low, high = move(np.linalg.inv(frame.to_pixels), corners(box)[::2]).clip(-frame.half, frame.half)
@@ -42,7 +43,7 @@ class Window:
         """The Gaussian over the places where the images agree; `information` is (rows, columns)."""
         points = grid.points.reshape(-1, 2)
         damping = np.exp(-((points / (DAMPING_SIGMA * _proportions(frame))) ** 2).sum(axis=1) / 2)
-        mass = (information.ravel() ** SHARPNESS + 1e-9) * damping
+        mass = (information.ravel() ** FOCUS + 1e-9) * damping
         spreads, axes = np.linalg.eigh(np.cov(points.T, aweights=mass, bias=True))
         return cls(np.average(points, axis=0, weights=mass), axes * spreads.clip(MIN_SIGMA**2) @ axes.T)
 

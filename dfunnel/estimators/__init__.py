@@ -2,15 +2,17 @@
 
 import os
 
+from dfunnel.congeal.funnel import Funnel
 from dfunnel.estimators.congealer import Congealer
+from dfunnel.estimators.display import Alignment, Fit
 from dfunnel.estimators.ftsm import FTSM
 from dfunnel.files.location import Location
-from dfunnel.store.models import FUNNEL, find_model
+from dfunnel.store.models import find_model, load_model
 
-__all__ = ["FTSM", "Congealer", "load"]
+__all__ = ["FTSM", "Alignment", "Congealer", "Fit", "load"]
 
 
 def load(path: "str | os.PathLike[str]") -> Congealer | FTSM:
     """Open a saved funnel or landmark model, or the one in a command's output folder."""
-    location, kind = find_model(Location.of(path))
-    return (Congealer if kind == FUNNEL else FTSM).load(location)
+    model = load_model(*find_model(Location.of(path))).model
+    return Congealer.of(model) if isinstance(model, Funnel) else FTSM.of(model)

@@ -1,50 +1,31 @@
 """Landmark fitting as an estimator."""
 
 import os
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dfunnel.annotations.landmarks import read_landmarks
+from dfunnel.annotations.examples import Examples
 from dfunnel.errors import require
-from dfunnel.estimators.base import Estimator, Images, Path, collect
+from dfunnel.estimators.base import Estimator, Images, Path, list_images
+from dfunnel.estimators.display import Fit, Iterate
 from dfunnel.files.location import Location
 from dfunnel.ftsm.fit import accepted, fit
-from dfunnel.ftsm.linear import as_pairs
-from dfunnel.ftsm.model import Model
-from dfunnel.ftsm.settings import Settings
+from dfunnel.ftsm.model import PIXEL_FORMAT, LandmarkModel
 from dfunnel.ftsm.texture import model_image, normalised_images
-from dfunnel.geometry.matrices import Array
-from dfunnel.jobs.fit import ZOOM, fit_all, fit_here, read_for_fit
-from dfunnel.jobs.train import train
+from dfunnel.geometry.matrices import as_pairs
+from dfunnel.images.reading import read_working_images
+from dfunnel.jobs.fit import ZOOM, FitJob
+from dfunnel.jobs.train import TrainJob
 from dfunnel.pages.fit import pose_strip
 from dfunnel.pages.page import notebook
-from dfunnel.pipeline.examples import Examples, read_segments
-from dfunnel.results import Fit
-from dfunnel.store.models import FTSM as KIND
-from dfunnel.store.models import load_model, save_model
-
-
-@dataclass(frozen=True)
-class Iterate:
-    """One image's fit, at its start or after a step."""
-
-    landmarks: Array
-    alpha: Array
-    gamma: Array
-    S: float
-    S_feat: float
-    S_text: float
-    model_image: Array
-    normalised_image: Array
-
-    def _repr_html_(self) -> str:
-        return notebook(
-            None, f"S = {self.S:.2f}", {"model image": self.model_image, "pose-normalised image": self.normalised_image}
-        )
+from dfunnel.pipeline.job import compute
+from dfunnel.rows import Array
+from dfunnel.settings import FtsmSettings
+from dfunnel.store.models import save_model
+from dfunnel.store.schema import LANDMARK_MODEL
 
 
 class FTSM(Estimator):
@@ -54,16 +35,16 @@ class FTSM(Estimator):
     `segments` is an (S, 2) array of landmark numbers, or a file as for `--segments`.
     """
 
-    model_: Model
+    model_: LandmarkModel
 
     def __init__(
         self,
         *,
-        matcher: str = "learned",
-        ks: float = 1.0,
-        kt: float = 1.0,
+        matcher: str = FtsmSettings.matcher,
+        ks: float = FtsmSettings.ks,
+        kt: float = FtsmSettings.kt,
         segments: ArrayLike | Path | None = None,
-        seed: int = 0,
+        seed: int = FtsmSettings.seed,
         workers: int | None = None,
         scheduler: str | None = None,
         scratch: Path | None = None,
@@ -73,25 +54,20 @@ class FTSM(Estimator):
 
     def fit(self, images: Images, landmarks: ArrayLike | Path, *, boxes: Path | None = None) -> Self:
         """`landmarks` is (N, L, 2), with NaN for a missing point, or the path of a landmark file."""
-        settings, collection = self._settings(), collect(images, boxes)
+        settings, listing = self._settings(), list_images(images, boxes)
+        segments = Location.of(self.segments) if isinstance(self.segments, str | os.PathLike) else self.segments
         if isinstance(landmarks, str | os.PathLike):
-            found = read_landmarks(Location.of(landmarks))
-            examples = Examples.from_file(collection, found, self._segments(found.labels))
+            examples = Examples.read(listing.images, Location.of(landmarks), segments)
         else:
-            points = np.asarray(landmarks, float)
-            examples = Examples.from_array(
-                collection, points, self._segments(tuple(f"p{i}" for i in range(points[:1].size // 2)))
-            )
-        with self._engine(collection) as engine:
-            self.model_ = train(engine, examples, settings)[0]
+            examples = Examples.from_array(listing.images, np.asarray(landmarks, float), segments)
+        with self._session(listing, learns=True) as session:
+            self.model_ = compute(TrainJob.of(listing, examples, settings), session).model.model
         return self
 
     def align(self, images: Images, *, boxes: Path | None = None) -> Fit:
         """Landmarks, with α, γ, S, quality and status."""
         model = self._model()
-        return self._one_pass(
-            collect(images, boxes), partial(fit_here, model), lambda engine, work: fit_all(engine, model, work)
-        )
+        return Fit(**vars(self._results(FitJob(list_images(images, boxes), model))))
 
     def predict(self, images: Images, *, boxes: Path | None = None) -> Array:
         """(N, L, 2); NaN for an unreadable image."""
@@ -99,9 +75,9 @@ class FTSM(Estimator):
 
     def iterates(self, image: Array | Path, gamma: ArrayLike | None = None) -> list[Iterate]:
         """One image's start and every accepted step. `gamma` gives the start other first pose parameters."""
-        model, (pictures, reading) = self._model(), read_for_fit(collect([image], None)[:1])
-        require(pictures, f"the image cannot be read: {reading.faults[0]}")
-        start = fit(model, pictures)[2]
+        model, (images, info) = self._model(), read_working_images(list_images([image], None).images[:1], PIXEL_FORMAT)
+        require(images, f"the image cannot be read: {info.faults[0]}")
+        start = fit(model, images).starts
         if gamma is not None:
             start = model.pose.shapes(_padded("gamma", gamma, model.pose.spreads)[None], *model.pose.split(start)[1:])
         return [
@@ -113,9 +89,9 @@ class FTSM(Estimator):
                 state.feat.item(),
                 state.text.item(),
                 self.model_image(state.alpha[0], state.gamma[0]),
-                normalised_images(model.pose, pictures, state.shapes, ZOOM)[0],
+                normalised_images(model.pose, images, state.shapes, ZOOM)[0],
             )
-            for state in accepted(model, pictures[0], start)
+            for state in accepted(model, images[0], start)
         ]
 
     def model_image(self, alpha: ArrayLike = (), gamma: ArrayLike = ()) -> Array:
@@ -137,33 +113,22 @@ class FTSM(Estimator):
 
     def save(self, path: Path) -> None:
         """Write the model as a Zarr group, which `dfunnel.load` and `dfunnel ftsm fit` open."""
-        save_model(Location.of(path), KIND, self._model())
+        save_model(Location.of(path), LANDMARK_MODEL, self._model())
 
     @classmethod
-    def load(cls, location: Location) -> Self:
-        model = load_model(location, KIND, Model)[0]
-        estimator = cls(**asdict(model.settings))
+    def of(cls, model: LandmarkModel) -> Self:
+        estimator = cls(**vars(model.settings))
         estimator.model_ = model
         return estimator
 
-    def _settings(self) -> Settings:
-        return Settings(self.matcher, self.ks, self.kt, self.seed)
+    def _settings(self) -> FtsmSettings:
+        return FtsmSettings(self.matcher, self.ks, self.kt, self.seed)
 
-    def _model(self) -> Model:
+    def _model(self) -> LandmarkModel:
         self._require_fitted()
         return (
             self.model_ if self._settings() == self.model_.settings else replace(self.model_, settings=self._settings())
         )
-
-    def _segments(self, names: tuple[str, ...]) -> Array:
-        if isinstance(self.segments, str | os.PathLike):
-            return read_segments(Location.of(self.segments), names)
-        segments = np.array(() if self.segments is None else self.segments, int)
-        require(
-            not segments.size or segments.shape[1:] == (2,),
-            f"segments must have the shape (S, 2), not {segments.shape}",
-        )
-        return segments.reshape(-1, 2)
 
     def _picture(self) -> str:
         strips = {f"pose component {k}": np.hstack(pose_strip(self.model_, k)) for k in range(3)}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dfunnel.features.simd import kernel
-from dfunnel.geometry.matrices import Array
+from dfunnel.rows import Array
 
 ORIENTATIONS = 8  # signed, 45° apart, clockwise from +x
 STRIDE = 2  # pixels between neighbouring cells, which are twice as wide and so overlap

@@ -1,92 +1,64 @@
-"""The alphabet that images are congealed on: k-means clusters of SIFT descriptors, softly assigned.
-
-An image's *posteriors* are the paper's x_i(k): bytes that sum to about 255 at each cell of a grid, laid out as
-(blocks, rows, columns, WIDTH) with cluster k at [k // WIDTH, :, :, k % WIDTH].
-"""
+"""The paper's features: a SIFT descriptor of 2 × 2 cells at every place, softly assigned to a codebook."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar, Self
 
-import cv2
 import numpy as np
 
-from dfunnel.congeal.settings import Settings
-from dfunnel.features.histograms import ORIENTATIONS, RIM, STRIDE, cell_histograms
-from dfunnel.features.simd import WIDTH, kernel, load, splat, store, total
+from dfunnel.features.codebook import kmeans, logit_weights, softmax
+from dfunnel.features.histograms import ORIENTATIONS, cell_histograms
+from dfunnel.features.patches import grid_patches
+from dfunnel.features.simd import WIDTH, kernel, load, splat, store
+from dfunnel.features.source import posteriors_shape
 from dfunnel.geometry.frame import Grid
-from dfunnel.geometry.matrices import Array, resizing, similarity
-from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.geometry.working_image import PixelFormat, WorkingImage
+from dfunnel.rows import Array
+from dfunnel.settings import CongealSettings
 
-SHARPNESS = 12.0  # posteriors ∝ exp(−SHARPNESS · distance²), between descriptors of length at most 1
+LENGTH = 4 * ORIENTATIONS  # of a descriptor
 FLOOR = 0.15  # of an image's typical descriptor length: shorter ones stay short, so that flat regions stay flat
-EXAMPLES = 6000  # descriptors that k-means sees
-_MARGIN = STRIDE + RIM  # pixels round a grid: a descriptor reaches one cell further than its own
-_PIXELS_TO_CELLS = resizing(1 / STRIDE, 1 / STRIDE) @ similarity(-_MARGIN, -_MARGIN)
+EXAMPLES = 6000  # descriptors that k-means sees: nearly 200 to a cluster by default
+KMEANS_ITERATIONS = 15  # soft assignments do not need k-means to converge
 
 
 @dataclass(frozen=True)
-class Codebook:
-    centres: Array | None  # (clusters, 32); None for classic congealing, whose alphabet is black and white
+class Sift:
+    centres: Array  # (clusters, LENGTH)
+
+    pixel_format: ClassVar[PixelFormat] = PixelFormat()
+    coarseness: ClassVar[float] = 1.0
+    windowed: ClassVar[bool] = True
+    chance: ClassVar[float] = 0.2
 
     @classmethod
     def learn(
-        cls, pictures: Sequence[WorkingImage], maps: Array, grid: Grid, weights: Array, settings: Settings
-    ) -> "Codebook":
-        """Cluster descriptors drawn from the grid by its weights. `maps` take the frame to each original."""
-        if settings.features == "intensity":
-            return cls(None)
-        rng = np.random.default_rng(settings.seed)
-        drawn = rng.choice(
-            weights.size, (len(pictures), EXAMPLES // len(pictures) + 1), p=weights.ravel() / weights.sum()
-        )
-        views = _views(pictures, maps, grid)
-        examples = [descriptors(view, *np.divmod(at, grid.size[0])) for view, at in zip(views, drawn, strict=True)]
-        cv2.setRNGSeed(settings.seed)
-        stop, labels = (cv2.TERM_CRITERIA_MAX_ITER, 15, 0.0), np.empty(0, np.int32)
-        return cls(cv2.kmeans(np.concatenate(examples), settings.clusters, labels, stop, 1, cv2.KMEANS_PP_CENTERS)[2])
+        cls, images: Sequence[WorkingImage], to_originals: Array, grid: Grid, weights: Array, settings: CongealSettings
+    ) -> Self:
+        shape = len(images), EXAMPLES // len(images) + 1
+        cells = np.random.default_rng(settings.seed).choice(weights.size, shape, p=weights.ravel() / weights.sum())
+        patches = grid_patches(images, to_originals, grid)
+        examples = [descriptors(patch, *np.divmod(at, grid.size[0])) for patch, at in zip(patches, cells, strict=True)]
+        return cls(kmeans(np.concatenate(examples), settings.clusters, settings.seed, KMEANS_ITERATIONS)[0])
 
-    def shape(self, grid: Grid) -> tuple[int, ...]:
-        """Of one image's posteriors."""
-        return 1 if self.centres is None else len(self._logits), grid.size[1], grid.size[0], WIDTH
+    @property
+    def clusters(self) -> int:
+        return len(self.centres)
 
-    def describe(self, pictures: Sequence[WorkingImage], maps: Array, grid: Grid) -> Array:
-        """The posteriors of each picture, seen through its map from the frame to the original."""
-        posteriors = np.empty((len(pictures), *self.shape(grid)), np.uint8)
-        views = _views(pictures, maps, grid)
-        if self.centres is not None:
-            _assign(views, self._logits, posteriors)
-            return posteriors
-        posteriors[:] = 0
-        for picture, view, out in zip(pictures, views, posteriors[:, 0], strict=True):
-            black, white = cv2.minMaxLoc(picture.pixels)[:2]  # so that faint strokes count as much as bold ones
-            view = cv2.convertScaleAbs(
-                view, alpha=255 / max(white - black, 1), beta=-255 * black / max(white - black, 1)
-            )
-            smooth = cv2.blur(view, (4, 4))[_MARGIN + 1 : -_MARGIN : STRIDE, _MARGIN + 1 : -_MARGIN : STRIDE]
-            out[..., 0], out[..., 1] = 255 - smooth, smooth
+    def describe(self, images: Sequence[WorkingImage], to_originals: Array, grid: Grid) -> Array:
+        posteriors = np.empty((len(images), *posteriors_shape(grid, self.clusters)), np.uint8)
+        _assign(grid_patches(images, to_originals, grid), self._weights, posteriors)
         return posteriors
 
     @cached_property
-    def _logits(self) -> Array:
-        """(blocks, 33, WIDTH): −SHARPNESS · distance², less what all clusters share, is linear in (descriptor, 1)."""
-        assert self.centres is not None
-        rows = SHARPNESS * np.c_[2 * self.centres, -(self.centres**2).sum(axis=1)]
-        unused = np.tile([0] * 32 + [-40], (-len(rows) % WIDTH, 1))
-        return np.ascontiguousarray(np.r_[rows, unused].reshape(-1, WIDTH, 33).swapaxes(1, 2), np.float32)
+    def _weights(self) -> Array:
+        return logit_weights(self.centres)
 
 
-def _views(pictures: Sequence[WorkingImage], maps: Array, grid: Grid) -> Array:
-    width, height = (STRIDE * count + 2 * _MARGIN for count in grid.size)
-    views = np.empty((len(pictures), height, width), np.uint8)
-    for picture, matrix, view in zip(pictures, maps @ (grid.to_frame @ _PIXELS_TO_CELLS), views, strict=True):
-        picture.resample(matrix, (width, height), view)
-    return views
-
-
-def descriptors(view: Array, rows: Array, columns: Array) -> Array:
-    """(n, 32): the 2 × 2 cells of 8 orientations round each of n places on a view's grid."""
-    cells = cell_histograms(view)
+def descriptors(patch: Array, rows: Array, columns: Array) -> Array:
+    """(n, LENGTH), at n places on a patch's grid."""
+    cells = cell_histograms(patch)
     parts = [cells[:, rows + down, columns + across] for down in (0, 2) for across in (0, 2)]
     normalised: Array = (np.concatenate(parts) * _inverse_lengths(cells)[rows, columns]).T
     return normalised
@@ -109,50 +81,34 @@ def _inverse_lengths(cells: Array) -> Array:
 
 
 @kernel
-def _assign(views: Array, logits: Array, posteriors: Array) -> None:
-    images, blocks, rows, columns, _ = posteriors.shape
-    odds = np.empty((blocks, columns, WIDTH), np.float32)
+def _assign(patches: Array, weights: Array, posteriors: Array) -> None:
+    """Descriptors go straight into the codebook's product, a row of cells at a time, and are never stored."""
+    images, rows, columns, clusters = posteriors.shape
+    logits = np.empty((columns, clusters), np.float32)
     for image in range(images):
-        cells, out = cell_histograms(views[image]), posteriors[image]
+        cells = cell_histograms(patches[image])
         inverse = _inverse_lengths(cells)
         for row in range(rows):
-            for block in range(blocks):
-                _row_of_logits(cells, inverse, row, logits[block], odds[block])
-            for at in range(0, odds.size, WIDTH):
-                store(odds, at, _exp(load(odds, at)))
-            for column in range(columns):
-                mass = load(odds, column * WIDTH)
-                for block in range(1, blocks):
-                    mass += load(odds, (block * columns + column) * WIDTH)
-                scale = np.float32(255) / total(mass)
-                for block in range(blocks):
-                    share = load(odds, (block * columns + column) * WIDTH) * scale + 0.5
-                    store(out, ((block * rows + row) * columns + column) * WIDTH, share)
+            for vector in range(len(weights)):
+                _row_of_logits(cells, inverse, row, weights[vector], logits, vector * WIDTH)
+            softmax(logits, posteriors[image, row])
 
 
 @kernel
-def _row_of_logits(cells: Array, inverse: Array, row: int, logits: Array, out: Array) -> None:
-    """Four descriptors at a time, so that each load of the codebook serves four."""
-    columns, flat, plane = len(out), cells.ravel(), cells[0].size
+def _row_of_logits(cells: Array, inverse: Array, row: int, weights: Array, out: Array, cluster: int) -> None:
+    """For WIDTH clusters from `cluster` on. Four descriptors at a time, so that each load of weights serves four."""
+    (columns, clusters), flat, plane = out.shape, cells.ravel(), cells[0].size
     for start in range(0, columns, 4):
         first = min(start, columns - 4)
         a = b = c = d = splat(0)
         for corner in range(4):
             for o in range(ORIENTATIONS):
-                weights = load(logits, (corner * ORIENTATIONS + o) * WIDTH)
+                weight = load(weights, (corner * ORIENTATIONS + o) * WIDTH)
                 at = np.uint64(o * plane + (row + (corner & 2)) * (columns + 2) + first + 2 * (corner & 1))
-                a += weights * flat[at]
-                b += weights * flat[at + np.uint64(1)]
-                c += weights * flat[at + np.uint64(2)]
-                d += weights * flat[at + np.uint64(3)]
+                a += weight * flat[at]
+                b += weight * flat[at + np.uint64(1)]
+                c += weight * flat[at + np.uint64(2)]
+                d += weight * flat[at + np.uint64(3)]
         for i, product in enumerate((a, b, c, d)):
-            store(out, (first + i) * WIDTH, product * inverse[row, first + i] + load(logits, 32 * WIDTH))
-
-
-@kernel
-def _exp(x: float) -> float:
-    """exp(x / 64) by its series, squared six times: within 0.4 % for the logits that occur."""
-    y = 1 + x * (1 / 64 + x * (1 / 64**2 / 2 + x * (1 / 64**3 / 6)))
-    for _ in range(6):
-        y *= y
-    return y
+            logits = product * inverse[row, first + i] + load(weights, LENGTH * WIDTH)
+            store(out, (first + i) * clusters + cluster, logits)

@@ -2,10 +2,9 @@
 
 The hot loops run over a pixel's few dozen channels, which is too short for Numba to vectorise by itself. `Vector`
 is LLVM's own vector type, so it becomes the widest instructions that the CPU has, on any CPU.
-
-Numba's cache does not notice a change to this file: delete the `__pycache__` folders after editing it.
 """
 
+import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,27 +16,43 @@ from numba.core import cgutils, event, types
 from numba.core.types.containers import StarArgTuple
 from numba.extending import intrinsic, models, overload, register_model
 
-WIDTH = 32
+from dfunnel.version import source_digest
+
+WIDTH = 32  # floats in a vector
+KERNEL_PACKAGES = ("geometry", "features", "congeal", "ftsm")  # all the code and constants that a kernel may use
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile a hot loop on first use. It releases the GIL, and is cached on disk wherever a folder is writable."""
+    # Numba's cache watches only the function's own file. It names its files after the function, so this makes a change
+    # to anything that the function inlines start a new one.
+    function.__qualname__ += f"_{source_digest(*KERNEL_PACKAGES)}"
     compiled = numba.njit(nogil=True, forceinline=True, error_model="numpy", fastmath={"contract"})(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)
 
 
+def padded_length(length: int) -> int:
+    """Rounded up to whole vectors."""
+    return length + -length % WIDTH
+
+
 @contextmanager
 def on_compiling(tell: Callable[[], None]) -> Iterator[None]:
     """Call `tell` once if a kernel has to be compiled."""
-    untold = [tell]
-    listener: Any = type(
-        "Listener", (event.Listener,), {"on_start": lambda *_: untold and untold.pop()(), "on_end": lambda *_: None}
-    )
-    with event.install_listener("numba:run_pass", listener()):
+    once = functools.cache(tell)
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            once()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    with event.install_listener("numba:run_pass", Listener()):
         yield
 
 
@@ -50,7 +65,7 @@ register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind
 
 
 def _instruction(result: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make a kernel-only function from `emit(builder, *values)`. Numbers become lanes, and (array, index) a pointer."""
+    """Make a kernel-only function from `emit(builder, *values)`. Numbers become vectors, (array, index) a pointer."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
         def typer(_: Any, *kinds: Any) -> Any:
@@ -107,7 +122,7 @@ def load(builder: Any, place: tuple[Any, Any]) -> Any:
 
 @_instruction(types.none)
 def store(builder: Any, place: tuple[Any, Any], value: Any) -> Any:
-    """`store(array, index, lanes)`: the reverse of `load`. Values must fit an integer array, and are rounded down."""
+    """`store(array, index, vector)`: the reverse of `load`. Values must fit an integer array, and are rounded down."""
     pointer, vector = place
     builder.store(value if vector == _FLOATS else builder.trunc(builder.fptosi(value, _INTS), vector), pointer, align=1)
     return cgutils.voidptr_t(None)

@@ -3,13 +3,14 @@
 import functools
 import glob
 import io
+import json
 import os
 import posixpath
 import re
 import secrets
 import shutil
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,9 +20,11 @@ from urllib.parse import unquote
 import fsspec
 
 from dfunnel.errors import Refusal
+from dfunnel.files.sync import parent_folders, sync
 from dfunnel.text import redact
 
-AHEAD = 16  # requests to a remote store at once
+AHEAD = 16  # requests to a remote store at once, which hides most of each round trip
+PARTIAL = re.compile(r"\.[0-9a-f]{16}\.partial")  # the name of a file that is still being written
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -59,6 +62,11 @@ class Location:
         return f"{root.rstrip('/')}/{self.inner}".removeprefix("" if root else "/") if self.inner else root
 
     @property
+    def real_path(self) -> str:
+        """With links followed."""
+        return os.path.realpath(self.path) if self.is_local else self.path
+
+    @property
     def name(self) -> str:
         return os.path.basename(self.path.rstrip("/"))
 
@@ -87,6 +95,14 @@ class Location:
             return []
         return sorted(os.path.basename(path.rstrip("/")) for path in self.fs.ls(self.path, detail=False))
 
+    def files(self) -> list[str]:
+        """The paths of all the files below this folder."""
+        if not self.is_local:
+            found = self.fs.find(self.path) if self.is_folder() else ()
+            return [path[len(self.path) :].lstrip("/") for path in found if not path.endswith("/")]
+        folders = ((path[len(self.path) + 1 :].replace(os.sep, "/"), names) for path, _, names in os.walk(self.path))
+        return [f"{folder}/{name}" if folder else name for folder, names in folders for name in names]
+
     def read(self) -> bytes:
         if self.is_local:
             with open(self.path, "rb", buffering=0) as file:
@@ -108,9 +124,34 @@ class Location:
         except OSError as error:
             raise Refusal(f"{self} cannot be read: {error.strerror or 'no such file'}") from None
 
+    def json(self) -> Any:
+        try:
+            return json.load(self.text())
+        except json.JSONDecodeError as error:
+            raise Refusal(f"{self}, line {error.lineno}: this is not valid JSON ({error.msg})") from None
+        except RecursionError:
+            raise Refusal(f"{self}: its JSON is nested too deeply") from None
+
     def write(self, data: "bytes | memoryview") -> None:
         with self.writing() as file:
             file.write(data)
+
+    def write_all(self, files: Mapping[str, "bytes | memoryview"]) -> None:
+        """Files below this folder. None replaces an old one until all of them are on the disk."""
+        if not self.is_local:
+            list(self.each(lambda name: (self / name).write(files[name]), files))
+            return
+        partials = {name: posixpath.join(posixpath.dirname(name), _partial_name()) for name in files}
+        try:
+            for name, partial in partials.items():
+                (self / partial).put(files[name])
+            sync(self.path, partials.values())
+            for name, partial in partials.items():
+                (self / partial).move_to(self / name)
+        except BaseException:
+            self.remove_files(partials.values())
+            raise
+        sync(self.path, parent_folders(files))
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
@@ -119,7 +160,7 @@ class Location:
             yield (buffer := io.BytesIO())
             self.fs.pipe_file(self.path, buffer.getvalue())
             return
-        partial = Location(os.path.dirname(self.path)) / f".{secrets.token_hex(8)}.partial"
+        partial = Location(os.path.dirname(self.path)) / _partial_name()
         os.makedirs(partial.url, exist_ok=True)
         try:
             with open(partial.path, "wb") as file:
@@ -138,6 +179,31 @@ class Location:
             os.makedirs(folder, exist_ok=True)
         with open(self.path, "wb") as file:
             file.write(data)
+
+    def move_to(self, target: "Location") -> None:
+        """A file, or on this machine a folder, within one file system."""
+        if self.is_local:
+            os.makedirs(os.path.dirname(target.path), exist_ok=True)
+            os.replace(self.path, target.path)
+        else:
+            self.fs.cp_file(self.path, target.path)
+            self.fs.rm_file(self.path)
+
+    def remove_files(self, names: Collection[str]) -> None:
+        """Delete some files below this folder, and the folders that they leave empty."""
+
+        def remove(name: str) -> None:
+            with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+                self.fs.rm_file((self / name).path)
+
+        list(self.each(remove, names))
+        for folder in sorted(parent_folders(names), reverse=True):
+            (self / folder).remove_if_empty()
+
+    def remove_if_empty(self) -> None:
+        if self.is_local:
+            with suppress(OSError):
+                os.rmdir(self.path)
 
     def remove(self) -> None:
         """Delete this file or folder, if it is there. Its name is never read as a pattern."""
@@ -169,6 +235,10 @@ class Location:
         if self.is_local:
             return LocalStore(self.path, read_only=read_only)
         return FsspecStore.from_mapper(self.fs.get_mapper(self.path), read_only=read_only)
+
+
+def _partial_name() -> str:
+    return f".{secrets.token_hex(8)}.partial"
 
 
 @functools.lru_cache(maxsize=64)

@@ -20,7 +20,7 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass
-class Table:
+class TextTable:
     location: Location
     titles: list[str]  # as they were typed
     header_line: int
@@ -102,18 +102,18 @@ def _plain(title: str) -> str:
     return re.sub(r"[\s\-]+", "_", title.strip().lstrip("#'").strip().lower())
 
 
-def find_table(location: Location, is_header: Callable[[list[str]], object]) -> Table | None:
+def find_table(location: Location, is_header: Callable[[list[str]], object]) -> TextTable | None:
     """The table below the first line that `is_header` accepts, given lower-case titles."""
     text = location.text()
     for number, line in enumerate(islice(text, TITLE_LINES), 1):
         for separator in sorted(SEPARATORS, key=line.count, reverse=True):
             titles = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True), [])
             if is_header([_plain(title) for title in titles]):
-                return Table(location, [title.strip() for title in titles], number, separator, text)
+                return TextTable(location, [title.strip() for title in titles], number, separator, text)
     return None
 
 
-def read_table(location: Location, is_header: Callable[[list[str]], object], wanted: str) -> Table:
+def read_table(location: Location, is_header: Callable[[list[str]], object], wanted: str) -> TextTable:
     table = find_table(location, is_header)
     if table is None:
         raise Refusal(f"{location}: none of its first lines is a header with {wanted}")

@@ -12,7 +12,8 @@ from dfunnel.files.location import Location
 
 RECORD = "dfunnel.json"  # marks a folder that dfunnel wrote
 _LITTER = frozenset((".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".directory"))
-Entry = tuple[str, str]  # a path below the root, and a stamp that changes when the file does
+Entry = tuple[str, str, int]  # a path below the root; its size and modification time; when it last changed at all
+ABSENT = "absent", 0
 
 
 def is_litter(name: str) -> bool:
@@ -27,7 +28,7 @@ def walk(
     while folders or links:
         inner = folders.pop() if folders else links.pop(0)  # a folder's own name comes before a link to it
         folder = root / inner.rstrip("/") if inner else root
-        real = os.path.realpath(folder.path) if root.is_local else folder.path
+        real = folder.real_path
         if real in seen or not folder.is_folder():
             continue
         seen.add(real)
@@ -40,13 +41,27 @@ def walk(
             if is_litter(name):
                 continue
             if kind == "file":
-                yield inner + name, stamp
+                yield inner + name, *stamp
             elif depth is None or inner.count("/") < depth:
                 (links if kind == "link" else folders).append(f"{inner}{name}/")
         links.sort()
 
 
-def _scan(folder: Location) -> Iterator[tuple[str, str, str]]:
+def entry_of(root: Location, name: str) -> Entry:
+    if root.is_local:
+        return name, *_local_stamp(f"{root.path}/{name}")
+    with suppress(FileNotFoundError):
+        return name, *_remote_stamp(root.fs.info((root / name).path))
+    return name, *ABSENT
+
+
+def entries_in(root: Location, folder: str) -> list[Entry]:
+    with suppress(FileNotFoundError):
+        return [(posixpath.join(folder, name), *stamp) for name, _, stamp in _scan(root / folder if folder else root)]
+    return []
+
+
+def _scan(folder: Location) -> Iterator[tuple[str, str, tuple[str, int]]]:
     if not folder.is_local:
         for info in folder.fs.ls(folder.path, detail=True):
             if info["name"].rstrip("/") != folder.path.rstrip("/"):
@@ -56,8 +71,8 @@ def _scan(folder: Location) -> Iterator[tuple[str, str, str]]:
         with os.scandir(folder.path) as entries:
             for entry in entries:
                 if _is_folder(entry):
-                    yield entry.name, "link" if entry.is_symlink() else "directory", ""
-                elif (stamp := _local_stamp(entry)) != "special":
+                    yield entry.name, "link" if entry.is_symlink() else "directory", ABSENT
+                elif (stamp := _local_stamp(entry))[0] != "special":
                     yield entry.name, "file", stamp
     except PermissionError:
         raise Refusal(f"the folder {folder} may not be read; change its permissions or move it away") from None
@@ -69,18 +84,15 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
     return False
 
 
-def _local_stamp(file: "os.DirEntry[str] | str") -> str:
-    with suppress(OSError, ValueError):
+def _local_stamp(file: "os.DirEntry[str] | str") -> tuple[str, int]:
+    try:
         found = os.stat(file) if isinstance(file, str) else file.stat()
-        return f"{found.st_size} {found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else "special"
-    return "absent"
+    except (OSError, ValueError):
+        return ABSENT
+    return (
+        (f"{found.st_size} {found.st_mtime_ns}", found.st_ctime_ns) if stat.S_ISREG(found.st_mode) else ("special", 0)
+    )
 
 
-def _remote_stamp(info: dict[str, Any]) -> str:
-    return " ".join(str(info[key]) for key in ("size", "ETag", "etag", "mtime", "updated") if key in info)
-
-
-def stamp_of(file: Location) -> str:
-    with suppress(FileNotFoundError):
-        return _local_stamp(file.path) if file.is_local else _remote_stamp(file.fs.info(file.path))
-    return "absent"
+def _remote_stamp(info: dict[str, Any]) -> tuple[str, int]:
+    return " ".join(str(info[key]) for key in ("size", "ETag", "etag", "mtime", "updated") if key in info), 0

@@ -9,17 +9,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfunnel.ftsm.experts import UNITS
 from dfunnel.ftsm.learned import LearnedMatcher, describe
 from dfunnel.ftsm.samples import TrainingSamples, ridge
 from dfunnel.ftsm.shapes import placement
-from dfunnel.geometry.matrices import Array
 from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.rows import Array
 
-TRIALS = 3000
+TRIALS = 3000  # fits that it learns from: more than it has weights for a face
 FAR = (1, 3, 5)  # how many times further off than a usual start a trial may begin
 STAGE = 1  # whose experts are asked: a coarse one is quick, and sees the whole object
-RIGHT, WRONG = 0.045, 0.2  # mean errors in object sizes
-RIDGE = 0.45  # for each landmark
+RIGHT, WRONG = 0.045, 0.2  # mean errors in object sizes: a usable fit, and a lost one
+RIDGE = 0.45  # penalty for each landmark, since the trials share few examples
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,12 @@ class ConfidenceModel:
 
     @classmethod
     def learn(cls, trials: Array) -> "ConfidenceModel":
-        weights, bias = ridge(trials[:, 1:], trials[:, :1], RIDGE * trials.shape[1] / 32)
+        weights, bias = ridge(trials[:, 1:], trials[:, :1], RIDGE * trials.shape[1] / UNITS)
         return cls(weights[:, 0], float(bias[0]))
 
-    def quality(self, matcher: LearnedMatcher, pictures: Sequence[WorkingImage], shapes: Array) -> Array:
-        quality: Array = (_evidence(matcher, pictures, shapes) * self.weights).sum(axis=1).astype(float) + self.bias
-        return np.where([picture.is_blank for picture in pictures], 0, quality)
+    def quality(self, matcher: LearnedMatcher, images: Sequence[WorkingImage], shapes: Array) -> Array:
+        quality: Array = (_evidence(matcher, images, shapes) * self.weights).sum(axis=1).astype(float) + self.bias
+        return np.where([image.is_blank for image in images], 0, quality)
 
 
 def draw_trials(prototype: Array, shapes: Array, rng: np.random.Generator) -> TrainingSamples:
@@ -45,16 +46,16 @@ def draw_trials(prototype: Array, shapes: Array, rng: np.random.Generator) -> Tr
     return TrainingSamples(examples, np.tile(np.eye(3), (TRIALS, 1, 1)), shapes[examples], starts * factors + shifts)
 
 
-def run_trials(matcher: LearnedMatcher, picture: WorkingImage, trials: TrainingSamples) -> Array:
+def run_trials(matcher: LearnedMatcher, image: WorkingImage, trials: TrainingSamples) -> Array:
     """A row for each trial on one example: how right it came, then the evidence where it ended."""
-    pictures = [picture] * len(trials.guesses)
-    ends = matcher.run(matcher.stages, pictures, trials.guesses)
+    images = [image] * len(trials.guesses)
+    ends = matcher.run(matcher.stages, images, trials.guesses)
     errors = np.abs((ends - trials.truths) / placement(matcher.prototype, trials.truths)[0]).mean(axis=1)
     return np.asarray(
-        np.c_[np.interp(errors, [RIGHT, WRONG], [1, 0]), _evidence(matcher, pictures, ends)].astype(np.float32)
+        np.c_[np.interp(errors, [RIGHT, WRONG], [1, 0]), _evidence(matcher, images, ends)].astype(np.float32)
     )
 
 
-def _evidence(matcher: LearnedMatcher, pictures: Sequence[WorkingImage], shapes: Array) -> Array:
+def _evidence(matcher: LearnedMatcher, images: Sequence[WorkingImage], shapes: Array) -> Array:
     stage = matcher.stages[STAGE]
-    return stage.experts(describe(matcher.prototype, stage.resolution, pictures, shapes))
+    return stage.experts(describe(matcher.prototype, stage.resolution, images, shapes))

@@ -15,8 +15,8 @@ from dfunnel.features.simd import kernel
 from dfunnel.ftsm.pose import RESOLUTION, STEP, PoseModel
 from dfunnel.ftsm.shapes import placement
 from dfunnel.ftsm.texture import TextureModel, normalised_images
-from dfunnel.geometry.matrices import Array
 from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.rows import Array
 
 # blur and reach in pixels, components moved, and the share of the fitted α that the model is drawn with
 ROUNDS = ((1.6, 9, 4, 0.0), (1.1, 6, 8, 0.0), (0.8, 4, 16, 0.5), (0.6, 3, 24, 0.5))
@@ -31,12 +31,12 @@ class EdgeMatcher:
     texture: TextureModel
     rounds = (3,) * len(ROUNDS)  # the most steps in each
 
-    def match(self, round: int, pictures: Sequence[WorkingImage], shapes: Array, alpha: Array) -> Array:
+    def match(self, round: int, images: Sequence[WorkingImage], shapes: Array, alpha: Array) -> Array:
         blur, reach, components, share = ROUNDS[round]
         models = [_edges(image, blur) for image in self.texture.drawn(self.texture.synthesise(share * alpha))]
         offsets, shapes = neighbourhood(reach), shapes.copy()
         for _ in range(MATCHINGS):
-            seen = self.texture.textures(normalised_images(self.pose, pictures, shapes))
+            seen = self.texture.textures(normalised_images(self.pose, images, shapes))
             gamma, factors = self.pose.split(shapes)[0], placement(self.pose.prototype, shapes)[0]
             for i, (image, (bits, normals)) in enumerate(zip(self.texture.drawn(seen), models, strict=True)):
                 target = _edges(image, blur)[0]

@@ -6,17 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.features.simd import WIDTH, kernel, load, maximum, minimum, root, store, total
-from dfunnel.ftsm.linear import Linear, as_pairs, multiply
-from dfunnel.geometry.matrices import Array
+from dfunnel.ftsm.linear import Linear, multiply
+from dfunnel.geometry.matrices import as_pairs
+from dfunnel.rows import Array, Table
 
-UNITS = WIDTH
-STEPS, BATCH, RATE, DECAY = 400, 192, 0.03, 0.05  # of Adam
-EVIDENCE = 0.08  # the spread of a unit's output
+UNITS = 32  # of an expert: more fit the examples better, and new images no better
+STEPS, BATCH, RATE, DECAY = 400, 192, 0.03, 0.05  # of Adam: about eight passes over the training samples
+EVIDENCE = 0.08  # the spread of a unit's output, which sets the scale of the ridge penalty
 BYTE = 500.0  # descriptors travel as bytes in training: few of their entries pass a half
 
 
 @dataclass(frozen=True)
-class Experts:
+class Experts(Table):
     weights: Array  # (L, inputs, UNITS)
     biases: Array  # (L, UNITS)
 
@@ -34,11 +35,11 @@ def as_bytes(descriptors: Array) -> Array:
     return np.minimum(descriptors * BYTE + 0.5, 255).astype(np.uint8)
 
 
-def train_expert(descriptors: Array, answers: Array, seed: int) -> Experts:
+def train_expert(descriptors: Array, targets: Array, seed: int) -> Experts:
     """For one landmark, from its descriptors as bytes and the displacements that they should predict."""
     rng = np.random.default_rng(seed)
-    order = np.resize(rng.permutation(len(answers)), (len(answers) // BATCH + 1, BATCH))
-    x, y = descriptors[order].astype(np.float32), as_pairs(answers[order]).astype(np.float32)
+    order = np.resize(rng.permutation(len(targets)), (len(targets) // BATCH + 1, BATCH))
+    x, y = descriptors[order].astype(np.float32), as_pairs(targets[order]).astype(np.float32)
     x -= (mean := x.mean(axis=(0, 1)))
     x /= (scale := np.sqrt(len(mean)) * x[:4].std() + 1)
     values = rng.normal(size=(len(mean) + 3, UNITS)) * np.c_[[0.3] * len(mean) + [0, 0.1, 0.1]]
@@ -54,13 +55,14 @@ def train_expert(descriptors: Array, answers: Array, seed: int) -> Experts:
 @kernel
 def _adam(values: Array, x: Array, transposed: Array, y: Array) -> Array:
     """Minimise √(error² + 0.3), which forgives outliers. The rows of `values` are the weights of each input, the
-    biases, and the read-outs of x and of y."""
+    biases, and the read-outs of x and of y. scikit-learn's network has no such loss, and is many times slower."""
+    assert UNITS == WIDTH  # a layer is one vector
     inputs = len(values) - 3
     momentum, power = np.zeros_like(values), np.zeros_like(values)
     for step in range(STEPS):
         batch, gradient = step % len(x), np.zeros_like(values)
         sums = multiply(x[batch].reshape(BATCH, 1, inputs), values.reshape(1, 1, inputs + 3, UNITS))
-        blame = np.empty((1, 1, BATCH, UNITS), np.float32)
+        deltas = np.empty((1, 1, BATCH, UNITS), np.float32)
         biases, read_x, read_y = (
             load(values, inputs * UNITS),
             load(values, (inputs + 1) * UNITS),
@@ -71,18 +73,18 @@ def _adam(values: Array, x: Array, transposed: Array, y: Array) -> Array:
             dx, dy = total(units * read_x) - y[batch, i, 0], total(units * read_y) - y[batch, i, 1]
             length = np.sqrt(dx * dx + dy * dy + 0.3)
             share = (read_x * (dx / length) + read_y * (dy / length)) * minimum(units * 1e9, 1)
-            store(blame, i * UNITS, share)
+            store(deltas, i * UNITS, share)
             for row, part in (
                 (inputs, share),
                 (inputs + 1, units * (dx / length)),
                 (inputs + 2, units * (dy / length)),
             ):
                 store(gradient, row * UNITS, load(gradient, row * UNITS) + part)
-        products = multiply(transposed[batch].reshape(inputs, 1, BATCH), blame)
+        products = multiply(transposed[batch].reshape(inputs, 1, BATCH), deltas)
         rate, memory = RATE * min(1, 2 * (1 - step / STEPS)), max(0.02, 1 / (step + 1))
         for at in range(0, values.size, UNITS):
             slope = load(products, at) if at < products.size else load(gradient, at)
-            store(momentum, at, load(momentum, at) * 0.9 + slope * 0.1 + 1e-20)  # never so small as to be slow
+            store(momentum, at, load(momentum, at) * 0.9 + slope * 0.1 + 1e-20)  # avoids denormals
             store(power, at, load(power, at) * (1 - memory) + slope * slope * memory + 1e-20)
             store(
                 values,

@@ -9,79 +9,80 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfunnel.congeal.coarse_search import SHIFTS, CoarseSearch
-from dfunnel.congeal.funnel import Stage
-from dfunnel.congeal.level import Level, placings
-from dfunnel.congeal.settings import Settings
+from dfunnel.congeal.funnel import FunnelLevel
+from dfunnel.congeal.level import Level
 from dfunnel.congeal.window import Window
-from dfunnel.ftsm.linear import as_complex, as_pairs
 from dfunnel.ftsm.shapes import FEW, UPRIGHT, mean_direction, placement
 from dfunnel.geometry.frame import SPAN, Frame
-from dfunnel.geometry.matrices import Array, move, similarity
+from dfunnel.geometry.matrices import as_complex, as_pairs, move, similarity
 from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.rows import pick
+from dfunnel.rows import Array, pick
+from dfunnel.settings import CongealSettings
 
 FRAME = Frame((int(SPAN), int(SPAN)), rescales=True)
-SPACINGS = (10.0, 6.0)  # units between cells, level by level
+SPACINGS = (10.0, 6.0)  # units between cells, level by level: the matcher needs only a rough start
 JITTERS = ((1.2, 0.8, 0.4, 0.0), (0.0,))  # of the examples in each field: a blurred field reaches further
-JITTER = np.array([9, 9, 0.15, 0.1])  # shift in units, angle, log scale
-LEAST_SIGMA = 26.0  # units, added to the spread of the landmarks to make the window
+JITTER = np.array([9, 9, 0.15, 0.1])  # shift in units, radians, log scale: about how loosely photographs are framed
+MIN_SIGMA = 26.0  # units, added to the spread of the landmarks to make the window
 ZOOMS = (1.0, 0.79, 0.62)  # that the funnel starts from: new images are more often framed loosely than tightly
-ZOOM = 1.8  # between the sizes that a scan tries
+ZOOM = 1.8  # between the sizes that a scan tries: the coarse search covers the gap
 SMALLEST = 60, 1 / 5  # the least frame that a scan tries: in pixels, and of the image
-STARTS = 16  # the most that a search offers
+STARTS = 16  # the most that a search offers, which bounds the time for an image with no object
+MIN_COPIES = 200  # of the examples in a field, each jittered anew, so that few examples still make a smooth one
 
 
 @dataclass(frozen=True)
 class Initialiser:
     prototype: Array
     usual: Array  # the examples' median x, y and size, as fractions of their images' or boxes'
-    stages: tuple[Stage, ...]
-    gate: CoarseSearch
+    levels: tuple[FunnelLevel, ...]
+    coarse_search: CoarseSearch
 
     @classmethod
     def learn(
-        cls, prototype: Array, pictures: Sequence[WorkingImage], shapes: Array, usual: Array, seed: int
+        cls, prototype: Array, images: Sequence[WorkingImage], shapes: Array, usual: Array, seed: int
     ) -> "Initialiser":
         upright = abs(mean_direction(prototype, shapes)) > UPRIGHT
-        settings, rng = Settings(rotation=None if upright else 180, seed=seed), np.random.default_rng(seed)
-        window = Window(np.zeros(2), np.cov(as_pairs(prototype * units(prototype)).T) + np.eye(2) * LEAST_SIGMA**2)
-        copies = np.resize(np.arange(len(shapes)), max(len(shapes), 200))
-        framed, poses = _framed(prototype, pick(pictures, copies), shapes[copies])
-        stages = []
+        settings, rng = CongealSettings(rotation=None if upright else 180, seed=seed), np.random.default_rng(seed)
+        window = Window(np.zeros(2), np.cov(as_pairs(prototype * units(prototype)).T) + np.eye(2) * MIN_SIGMA**2)
+        copies = np.resize(np.arange(len(shapes)), max(len(shapes), MIN_COPIES))
+        framed, transforms = _framed(prototype, pick(images, copies), shapes[copies])
+        levels = []
         for spacing, jitters in zip(SPACINGS, JITTERS, strict=True):
-            level = Level.learn(framed, poses, FRAME, window, spacing, settings)
-            x, y, angle, scale = (JITTER * rng.normal(size=(len(poses), 4))).T
+            level = Level.learn(framed, transforms, FRAME, window, spacing, settings)
+            x, y, angle, scale = (JITTER * rng.normal(size=(len(transforms), 4))).T
             fields = [
-                level.field(framed, poses @ similarity(x * j, y * j, angle * j, np.exp(scale * j))) for j in jitters
+                level.field(framed, transforms @ similarity(x * j, y * j, angle * j, np.exp(scale * j)))
+                for j in jitters
             ]
-            stages.append(Stage(level, np.array(fields), np.eye(3)))
-        return cls(prototype, usual, tuple(stages), CoarseSearch(level, fields[-1]))
+            levels.append(FunnelLevel(level, np.array(fields), np.eye(3)))
+        return cls(prototype, usual, tuple(levels), CoarseSearch(level, fields[-1]))
 
-    def funnel(self, pictures: Sequence[WorkingImage]) -> Array:
-        """A start for each picture, if it is framed much as the examples were."""
+    def funnel(self, images: Sequence[WorkingImage]) -> Array:
+        """A start for each image, if it is framed much as the examples were."""
         framed, zooms = (
-            [self._as_usual(picture) for picture in pictures],
-            similarity(scale=np.tile(ZOOMS, len(pictures))),
+            [self._as_usual(image) for image in images],
+            similarity(scale=np.tile(ZOOMS, len(images))),
         )
-        poses, scores = self.stages[0].pass_through([picture for picture in framed for _ in ZOOMS], zooms)
-        poses = poses[scores.reshape(-1, len(ZOOMS)).argmax(axis=1) + len(ZOOMS) * np.arange(len(pictures))]
-        for stage in self.stages[1:]:
-            poses = stage.pass_through(framed, poses)[0]
-        return self._shapes(framed, poses)
+        transforms, scores = self.levels[0].replay([image for image in framed for _ in ZOOMS], zooms)
+        transforms = transforms[scores.reshape(-1, len(ZOOMS)).argmax(axis=1) + len(ZOOMS) * np.arange(len(images))]
+        for level in self.levels[1:]:
+            transforms = level.replay(framed, transforms)[0]
+        return self._shapes(framed, transforms)
 
-    def nearby(self, picture: WorkingImage) -> Array:
+    def nearby(self, image: WorkingImage) -> Array:
         """Starts at other angles, sizes and shifts: as the examples were framed, more loosely, and filling the image
         or box. The first is just where the examples usually lay."""
-        x, y, width, height = picture.box
-        tight = _framing(self.prototype, picture, complex(x + width / 2, y + height / 2), 0.8 * np.sqrt(width * height))
-        usual = self._as_usual(picture)
+        x, y, width, height = image.box
+        tight = _framing(self.prototype, image, complex(x + width / 2, y + height / 2), 0.8 * np.sqrt(width * height))
+        usual = self._as_usual(image)
         return np.vstack(
-            [self._shapes([usual], np.eye(3)), self._best([usual, self._as_usual(picture, ZOOMS[-1]), tight], None)[:2]]
+            [self._shapes([usual], np.eye(3)), self._best([usual, self._as_usual(image, ZOOMS[-1]), tight], None)[:2]]
         )
 
-    def anywhere(self, picture: WorkingImage) -> Array:
+    def anywhere(self, image: WorkingImage) -> Array:
         """Starts from a scan of the whole image or box."""
-        x, y, width, height = picture.box
+        x, y, width, height = image.box
         stride = np.ptp(SHIFTS) / units(self.prototype)  # object sizes between tiles
         size, tiles = 0.7 * np.sqrt(width * height), list[WorkingImage]()
         while not tiles or size * SPAN / units(self.prototype) > max(
@@ -93,31 +94,35 @@ class Initialiser:
                 for side, n in zip((width, height), counts, strict=True)
             )
             tiles += [
-                _framing(self.prototype, picture, complex(x + across, y + down), size) for across in xs for down in ys
+                _framing(self.prototype, image, complex(x + across, y + down), size) for across in xs for down in ys
             ]
             size /= ZOOM
-        return self._best(tiles, None if self.gate.level.family.wide else np.eye(3)[None])
+        return self._best(tiles, None if self.coarse_search.level.family.wide else np.eye(3)[None])
 
     def _best(self, tiles: list[WorkingImage], turns: Array | None) -> Array:
-        found = [self.gate.locate(tile, turns) for tile in tiles]
-        shapes = np.concatenate([self._shapes([tile], poses) for tile, (poses, _) in zip(tiles, found, strict=True)])
+        found = [self.coarse_search.locate(tile, turns) for tile in tiles]
+        shapes = np.concatenate(
+            [self._shapes([tile], transforms) for tile, (transforms, _) in zip(tiles, found, strict=True)]
+        )
         return shapes[np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")[:STARTS]]
 
-    def _as_usual(self, picture: WorkingImage, zoom: float = 1) -> WorkingImage:
-        (x, y, width, height), (across, down, size) = picture.box.tolist(), self.usual.tolist()
+    def _as_usual(self, image: WorkingImage, zoom: float = 1) -> WorkingImage:
+        (x, y, width, height), (across, down, size) = image.box.tolist(), self.usual.tolist()
         return _framing(
             self.prototype,
-            picture,
+            image,
             complex(x + across * width, y + down * height),
             zoom * size * (width * height) ** 0.5,
         )
 
-    def _shapes(self, framed: Sequence[WorkingImage], poses: Array) -> Array:
-        return as_complex(move(placings(framed, FRAME) @ poses, as_pairs(self.prototype * units(self.prototype))))
+    def _shapes(self, framed: Sequence[WorkingImage], transforms: Array) -> Array:
+        return as_complex(
+            move(FRAME.to_originals(framed, transforms), as_pairs(self.prototype * units(self.prototype)))
+        )
 
 
 def units(prototype: Array) -> float:
-    """The frame's units to an object size."""
+    """The frame's units to an object size. Few landmarks mark only a part of the object, which needs room round it."""
     return 125.0 if len(prototype) >= FEW else 65.0
 
 
@@ -130,15 +135,22 @@ def usual_framing(prototype: Array, shapes: Array, boxes: Array) -> Array:
     return usual
 
 
-def _framing(prototype: Array, picture: WorkingImage, centre: complex, size: float) -> WorkingImage:
-    """The picture, with the box that puts an object of this centre and size where the frame has the prototype."""
+def _framing(prototype: Array, image: WorkingImage, centre: complex, size: float) -> WorkingImage:
+    """The image, with the box that puts an object of this centre and size where the frame has the prototype."""
     side = size * SPAN / units(prototype)
-    return picture.boxed(np.array([centre.real - (side - 1) / 2, centre.imag - (side - 1) / 2, side, side]))
+    return image.with_box(np.array([centre.real - (side - 1) / 2, centre.imag - (side - 1) / 2, side, side]))
 
 
-def _framed(prototype: Array, pictures: Sequence[WorkingImage], shapes: Array) -> tuple[list[WorkingImage], Array]:
+def _framed(prototype: Array, images: Sequence[WorkingImage], shapes: Array) -> tuple[list[WorkingImage], Array]:
     factors, shifts = (part[:, 0] for part in placement(prototype, shapes))
     framed = [
-        _framing(prototype, *each) for each in zip(pictures, shifts.tolist(), np.abs(factors).tolist(), strict=True)
+        _framing(prototype, *each) for each in zip(images, shifts.tolist(), np.abs(factors).tolist(), strict=True)
     ]
     return framed, similarity(angle=np.angle(factors))
+
+
+def training_boxes(shapes: Array) -> Array:
+    """A box round each example which, with the context that it is read with, holds all of the funnel's frame."""
+    low, high = (np.c_[extreme(shapes.real, axis=1), extreme(shapes.imag, axis=1)] for extreme in (np.min, np.max))
+    side = 0.75 * SPAN / units(shapes[0]) * (high - low).max(axis=1, keepdims=True)
+    return np.hstack([(low + high - side) / 2, side, side])

@@ -1,6 +1,6 @@
 """The more discriminative matcher that the paper calls for: a cascade that predicts each landmark's displacement.
 
-Each stage reads a SIFT descriptor at every landmark, in a finer view than the last. A small network for each landmark,
+Each stage reads a SIFT descriptor at every landmark, in a finer patch than the last. A small network for each landmark,
 its *expert*, turns that into evidence; one linear map from all the evidence gives all the displacements, so that
 landmarks which are hidden or featureless follow the others.
 """
@@ -14,19 +14,20 @@ import numpy as np
 from dfunnel.features.histograms import ORIENTATIONS, RIM, STRIDE, cell_histograms
 from dfunnel.features.simd import WIDTH, kernel, load, root, splat, store, total
 from dfunnel.ftsm.experts import Experts
-from dfunnel.ftsm.linear import Linear, as_pairs, as_reals, from_reals
+from dfunnel.ftsm.linear import Linear, as_reals, from_reals
 from dfunnel.ftsm.shapes import normalised, placement, with_context
-from dfunnel.geometry.matrices import Array, similarity
+from dfunnel.geometry.matrices import as_pairs, similarity
 from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.rows import Array
 
 DESCRIPTOR = 4 * 4 * ORIENTATIONS
-FLOOR = 0.15  # of a view's typical descriptor mass: weaker ones stay weak
+FLOOR = 0.15  # of a patch's typical descriptor mass: weaker ones stay weak
 ROUNDS = slice(None), slice(-1, None)  # the stages in a pose step: all of them, then the last again
-SHAPE_WEIGHT = 3.0  # of the present shape, beside the experts' evidence
+SHAPE_WEIGHT = 3.0  # of the present shape, which puts it on the scale of the experts' evidence
 
 
 @dataclass(frozen=True)
-class Stage:
+class CascadeStage:
     resolution: float  # pixels to an object size
     experts: Experts
     weights: Array  # (inputs, 2L)
@@ -44,15 +45,15 @@ class Stage:
 @dataclass(frozen=True)
 class LearnedMatcher:
     prototype: Array
-    stages: tuple[Stage, ...]
+    stages: tuple[CascadeStage, ...]
     rounds = (1, 1)  # the most steps in each
 
-    def match(self, round: int, pictures: Sequence[WorkingImage], shapes: Array, alpha: Array) -> Array:
-        return self.run(self.stages[ROUNDS[round]], pictures, shapes)
+    def match(self, round: int, images: Sequence[WorkingImage], shapes: Array, alpha: Array) -> Array:
+        return self.run(self.stages[ROUNDS[round]], images, shapes)
 
-    def run(self, stages: Sequence[Stage], pictures: Sequence[WorkingImage], shapes: Array) -> Array:
+    def run(self, stages: Sequence[CascadeStage], images: Sequence[WorkingImage], shapes: Array) -> Array:
         for stage in stages:
-            evidence = stage.experts(describe(self.prototype, stage.resolution, pictures, shapes))
+            evidence = stage.experts(describe(self.prototype, stage.resolution, images, shapes))
             shapes = shapes + placement(self.prototype, shapes)[0] * stage.displacements(
                 inputs(self.prototype, evidence, shapes)
             )
@@ -67,11 +68,11 @@ def inputs(prototype: Array, evidence: Array, shapes: Array) -> Array:
 def describe(
     prototype: Array,
     resolution: float,
-    pictures: Sequence[WorkingImage],
+    images: Sequence[WorkingImage],
     shapes: Array,
     distortions: Array | None = None,
 ) -> Array:
-    """(n, L, DESCRIPTOR), from upright views. In training, `distortions` lead from the shapes to the originals."""
+    """(n, L, DESCRIPTOR), from upright patches. In training, `distortions` lead from the shapes to the originals."""
     margin = 11 + 0.08 * resolution  # pixels: half a descriptor, and room for shapes wider than the prototype
     outline = with_context(prototype, prototype)
     corner = complex(outline.real.min(), outline.imag.min()) - margin / resolution * (1 + 1j)
@@ -79,20 +80,20 @@ def describe(
     factors, shifts = placement(prototype, shapes)
     origins = (shifts + factors * corner)[:, 0]
     matrices = similarity(origins.real, origins.imag, np.angle(factors[:, 0]), np.abs(factors[:, 0]) / resolution)
-    views = np.empty((len(shapes), height, width), np.uint8)
-    for picture, matrix, view in zip(
-        pictures, matrices if distortions is None else distortions @ matrices, views, strict=True
+    patches = np.empty((len(shapes), height, width), np.uint8)
+    for image, matrix, patch in zip(
+        images, matrices if distortions is None else distortions @ matrices, patches, strict=True
     ):
-        picture.resample(matrix, (width, height), view)
-    return _descriptors(views, as_pairs((with_context(prototype, (shapes - shifts) / factors) - corner) * resolution))
+        image.resample(matrix, (width, height), patch)
+    return _descriptors(patches, as_pairs((with_context(prototype, (shapes - shifts) / factors) - corner) * resolution))
 
 
 @kernel
-def _descriptors(views: Array, points: Array) -> Array:
+def _descriptors(patches: Array, points: Array) -> Array:
     """RootSIFT of 4 × 4 cells round each point, interpolated to a fraction of a pixel."""
-    out = np.empty((len(views), points.shape[1], DESCRIPTOR), np.float32)
-    for image in range(len(views)):
-        planes = cell_histograms(views[image])
+    out = np.empty((len(patches), points.shape[1], DESCRIPTOR), np.float32)
+    for image in range(len(patches)):
+        planes = cell_histograms(patches[image])
         _, rows, columns = planes.shape
         cells, half = _interleaved(planes), (columns + 1) // 2
         floor = np.float32(FLOOR * DESCRIPTOR * planes.ravel()[::37].mean() + 1e-3)

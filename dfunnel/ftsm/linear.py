@@ -3,7 +3,7 @@
 import numpy as np
 
 from dfunnel.features.simd import WIDTH, kernel, load, splat, store
-from dfunnel.geometry.matrices import Array
+from dfunnel.rows import Array
 
 
 class Linear:
@@ -41,16 +41,6 @@ def multiply(rows: Array, blocks: Array) -> Array:
                 for j, product in enumerate((a, b, c, d)):
                     store(out, (four[j] * groups + group) * width + block * WIDTH, product)
     return out
-
-
-def as_complex(points: Array) -> Array:
-    """From (..., 2)."""
-    return np.ascontiguousarray(points, float).view(complex)[..., 0]
-
-
-def as_pairs(points: Array) -> Array:
-    """To (..., 2)."""
-    return np.ascontiguousarray(points, complex)[..., None].view(float)
 
 
 def as_reals(shapes: Array) -> Array:

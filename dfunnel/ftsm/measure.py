@@ -11,10 +11,10 @@ import numpy as np
 from dfunnel.features.simd import kernel
 from dfunnel.ftsm.pose import RESOLUTION, PoseModel
 from dfunnel.ftsm.texture import TextureModel, normalised_images
-from dfunnel.geometry.matrices import Array
 from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.rows import Array
 
-EDGE_THRESHOLD = 70  # of Sobel's gradient, on a texture drawn at the standard contrast
+EDGE_THRESHOLD = 70  # of Sobel's gradient, on a texture drawn at the standard contrast: main features only
 REACH = 5  # pixels: an edge with no partner nearer than this counts as this far off, since it is clutter
 
 
@@ -28,10 +28,10 @@ class Comparison:
 
 
 def compare(
-    pose: PoseModel, texture: TextureModel, pictures: Sequence[WorkingImage], shapes: Array, mean: bool = False
+    pose: PoseModel, texture: TextureModel, images: Sequence[WorkingImage], shapes: Array, mean: bool = False
 ) -> Comparison:
     """After the texture step or, if `mean`, with α = 0."""
-    seen = texture.textures(normalised_images(pose, pictures, shapes))
+    seen = texture.textures(normalised_images(pose, images, shapes))
     alpha = np.zeros((len(seen), len(texture.spreads)), np.float32) if mean else texture.alpha(seen)
     modelled = texture.synthesise(alpha)
     residual = seen - modelled

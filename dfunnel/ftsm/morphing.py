@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dfunnel.geometry.matrices import Array
+from dfunnel.rows import Array
 
 SOFTNESS = 0.01  # the paper's a, in object sizes: how closely a point on a line follows it
 
@@ -29,13 +29,11 @@ def warp_weights(shape: Array, segments: Array, places: Array) -> Array:
 def complete_segments(shapes: Array, given: Array) -> Array:
     """The given segments, and one for each point that has none. With none given: the tree that joins points which
     lie close and move together."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
     mean = shapes.mean(axis=0)
     offsets = shapes[:200] - mean
     cost = np.abs(mean[:, None] - mean) + 2 * np.abs(offsets[:, :, None] - offsets[:, None]).mean(axis=0)
-    tree, joined = [], np.arange(len(mean)) == 0
-    while not joined.all():
-        a, b = np.unravel_index(np.where(joined[:, None] & ~joined, cost, np.inf).argmin(), cost.shape)
-        tree.append((a, b))
-        joined[b] = True
-    needed = np.array(tree)[~np.isin(tree, given).all(axis=1)]
+    tree = np.transpose(minimum_spanning_tree(np.triu(cost + 1, 1)).nonzero())  # SciPy takes a cost of 0 for no edge
+    needed = tree[~np.isin(tree, given).all(axis=1)]
     return np.concatenate([given.reshape(-1, 2), needed]).astype(int)

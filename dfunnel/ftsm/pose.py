@@ -12,12 +12,13 @@ import numpy as np
 from dfunnel.ftsm.linear import Linear, as_reals, from_reals, real_matrix
 from dfunnel.ftsm.morphing import complete_segments, warp_weights
 from dfunnel.ftsm.shapes import mean_shape, normalised, placement
-from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.pca import principal_components
+from dfunnel.rows import Array
 
-RESOLUTION = 56  # pixels to an object size in the prototype's image
-MARGIN = 0.12  # object sizes round the prototype in that image
+RESOLUTION = 56  # pixels to an object size in the prototype's image: S needs only the main features
+MARGIN = 0.12  # object sizes round the prototype in that image, so that it holds the texture's rim
 STEP = 4  # pixels between the nodes at which maps are computed; they are smooth enough to interpolate
-TILT = np.radians(15)
+TILT = np.radians(15)  # a linear subspace holds turns up to about this
 UNSEEN = 0.05  # object sizes, over √examples: variation allowed for beyond what the examples show
 TOLERANCE = 0.002  # object sizes: what the dropped components may add to a landmark's error
 
@@ -42,13 +43,12 @@ class PoseModel:
         _, factors, shifts = bare.split(shapes)
         offsets = as_reals((shapes - shifts) / factors - prototype)
         unframed = np.eye(2 * count) - bare._projector @ as_reals(bare.basis)
-        covariance = unframed.T @ (offsets.T @ offsets + UNSEEN**2 * np.eye(2 * count)) @ unframed / len(shapes)
+        offsets = np.vstack([offsets, UNSEEN * np.eye(2 * count)]) @ unframed
         root = np.linalg.cholesky(bare._metric)  # offsets @ root have the inner products of their dense maps
-        variances, axes = (part[..., ::-1] for part in np.linalg.eigh(root.T @ covariance @ root))
-        components, variances = np.linalg.solve(root.T, axes).T[:-3], variances[:-3]
+        axes, squares = principal_components(offsets @ root, 2 * count - 3)
+        components, variances = np.linalg.solve(root.T, axes.T).T, squares / len(shapes)
         dropped = np.cumsum((variances * (components**2).sum(axis=1))[::-1])[::-1] / count
         kept = max(3, np.count_nonzero(dropped > TOLERANCE**2))
-        components *= np.sign(components[np.arange(len(components)), np.abs(components).argmax(axis=1), None])
         return cls(prototype, bare.segments, from_reals(components[:kept]), np.sqrt(variances[:kept]))
 
     def split(self, shapes: Array) -> tuple[Array, Array, Array]:

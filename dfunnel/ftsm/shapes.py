@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dfunnel.ftsm.linear import as_complex, as_pairs
-from dfunnel.geometry.matrices import Array, fit_similarity, move
+from dfunnel.geometry.matrices import as_complex, as_pairs, fit_similarity, move
+from dfunnel.rows import Array
 
 FEW = 10  # landmarks: fewer than this mark a part of the object, not its outline, and need more round them
 UPRIGHT = 0.7  # length of the mean direction above which the objects have a way up
-SYMMETRIC = 0.04  # object sizes between a mean shape's points and those of its mirror image
+SYMMETRIC = 0.04  # object sizes between a mean shape's points and those of its mirror image: labelling noise
 
 
 def size_of(shapes: Array) -> Array:

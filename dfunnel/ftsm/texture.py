@@ -7,16 +7,18 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from dfunnel.ftsm.linear import Linear, as_pairs
+from dfunnel.ftsm.linear import Linear
 from dfunnel.ftsm.morphing import warp_weights
 from dfunnel.ftsm.pose import RESOLUTION, STEP, PoseModel
 from dfunnel.ftsm.shapes import placement
-from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.matrices import as_pairs
+from dfunnel.geometry.pca import principal_components
 from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.rows import Array
 
-COMPONENTS = 32
+COMPONENTS = 32  # eigenfaces: with more, S_text would explain a misplaced fit as well as a true one
 RIM = 0.07  # object sizes beyond the landmarks' hull that belong to the texture, so that it holds the outline
-CONTRAST = 45.0  # grey levels to a standard deviation, when a texture is drawn
+CONTRAST = 45.0  # grey levels to a standard deviation, when a texture is drawn: nearly three fit either way
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,15 @@ class TextureModel:
     spreads: Array  # (K,): the standard deviation of each α
 
     @classmethod
-    def learn(cls, images: Array, pose: PoseModel) -> "TextureModel":
+    def learn(cls, patches: Array, pose: PoseModel) -> "TextureModel":
         hull = cv2.convexHull(np.rint(as_pairs(pose.to_pixels(pose.prototype))).astype(np.int32))
-        outside = cv2.fillConvexPoly(np.ones(images.shape[1:], np.uint8), hull, 0)
+        outside = cv2.fillConvexPoly(np.ones(patches.shape[1:], np.uint8), hull, 0)
         mask = cv2.distanceTransform(outside, cv2.DIST_L2, 5) <= RIM * RESOLUTION
-        textures = _standardised(images[:, mask])
+        textures = _standardised(patches[:, mask])
         offsets = textures - (mean := textures.mean(axis=0))
-        variances, axes = (part[..., ::-1] for part in np.linalg.eigh(offsets @ offsets.T))
-        kept = max(1, min(COMPONENTS, len(images) // 4))  # with more, the examples would fit far better than new images
-        lengths = np.sqrt(variances[:kept].clip(1e-6) / mask.sum())
-        return cls(mask, mean, axes[:, :kept].T @ offsets / lengths[:, None], lengths / np.sqrt(len(images)))
+        kept = max(1, min(COMPONENTS, len(patches) // 4))  # with more, the examples would fit far better than new ones
+        components, squares = principal_components(offsets, kept)
+        return cls(mask, mean, components * np.sqrt(mask.sum()), np.sqrt(squares / mask.sum() / len(patches)))
 
     def textures(self, images: Array) -> Array:
         return _standardised(images.reshape(len(images), -1).take(self._inside, axis=1))
@@ -84,11 +85,11 @@ def _standardised(values: Array) -> Array:
     return textures
 
 
-def normalised_images(pose: PoseModel, pictures: Sequence[WorkingImage], shapes: Array, zoom: int = 1) -> Array:
-    """(n, height, width): each picture warped so that its shape becomes the prototype."""
+def normalised_images(pose: PoseModel, images: Sequence[WorkingImage], shapes: Array, zoom: int = 1) -> Array:
+    """(n, height, width): each image warped so that its shape becomes the prototype."""
     scales = np.abs(placement(pose.prototype, shapes)[0][:, 0]) / (RESOLUTION * zoom)
-    warps = zip(pictures, pose.maps(shapes), scales.tolist(), strict=True)
-    return np.array([picture.warp(mesh, STEP * zoom, scale) for picture, mesh, scale in warps])
+    meshes = zip(images, pose.maps(shapes), scales.tolist(), strict=True)
+    return np.array([image.remap(mesh, STEP * zoom, scale) for image, mesh, scale in meshes])
 
 
 def model_image(pose: PoseModel, texture: TextureModel, alpha: Array, gamma: Array, zoom: int = 1) -> Array:

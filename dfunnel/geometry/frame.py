@@ -1,18 +1,21 @@
 """The common frame that images are aligned in, and the grids of cells laid over it.
 
 The frame's origin is its centre, and its unit makes √(width × height) = SPAN, so no constant depends on how large the
-images are. An image's *placing* maps the frame onto it as it came. Its *pose* acts on the frame first, so
-`placing @ pose` maps the frame to the original's pixels, and the identity pose leaves an image as it was framed.
+images are. An image's *placing* maps the frame onto it as it came. Its *transform* acts on the frame first, so
+`placing @ transform` maps the frame to the original's pixels, and the identity leaves an image as it was framed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from dfunnel.geometry.matrices import Array, Size, similarity
+from dfunnel.geometry.matrices import Size, similarity
+from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.rows import Array
 
-SPAN = 250.0
+SPAN = 250.0  # units: the side of the paper's images, so that a unit is one of its pixels
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ class Frame:
         x, y, width, height = np.moveaxis(boxes, -1, 0)
         scale = np.sqrt(width * height) / SPAN if self.rescales else self.unit
         return similarity(x + (width - 1) / 2, y + (height - 1) / 2, 0, scale)
+
+    def to_originals(self, images: Sequence[WorkingImage], transforms: Array) -> Array:
+        """The matrices from the frame to the originals of images that have these transforms."""
+        matrices: Array = self.placing(np.array([image.box for image in images]).reshape(-1, 4)) @ transforms
+        return matrices
 
 
 @dataclass(frozen=True)

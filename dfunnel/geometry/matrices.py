@@ -4,12 +4,13 @@ A point is (x, y): x to the right, y down, the centre of the top-left pixel at (
 that acts on the column (x, y, 1), so `a @ b` applies `b` first. A size is (width, height). Leading axes broadcast.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Array: TypeAlias = NDArray[Any]
+from dfunnel.rows import Array
+
 Size: TypeAlias = tuple[int, int]
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])
@@ -25,9 +26,13 @@ def similarity(tx: ArrayLike = 0, ty: ArrayLike = 0, angle: ArrayLike = 0, scale
     return matrix
 
 
-def resizing(scale_x: float, scale_y: float) -> Array:
+def resizing(scale_x: float | Array, scale_y: float | Array) -> Array:
     """From an image's pixels to those of a resized copy, whose outer corners stay where they were."""
-    return np.array([[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2], [0, 0, 1]])
+    matrix = np.zeros((*np.shape(scale_x), 3, 3))
+    matrix[..., 0, 0], matrix[..., 0, 2] = scale_x, (scale_x - 1) / 2
+    matrix[..., 1, 1], matrix[..., 1, 2] = scale_y, (scale_y - 1) / 2
+    matrix[..., 2, 2] = 1
+    return matrix
 
 
 def move(matrix: Array, points: Array) -> Array:
@@ -40,6 +45,11 @@ def corners(box: ArrayLike) -> Array:
     """The (4, 2) outer corners, clockwise, of the pixels in a box (x, y, width, height)."""
     x, y, width, height = np.asarray(box, float)
     return np.asarray(np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]]) - 0.5)
+
+
+def pixel_centres(size: Size) -> Array:
+    """(height · width, 2), row by row."""
+    return np.dstack(np.meshgrid(*map(np.arange, size))).reshape(-1, 2)
 
 
 def determinant(matrix: Array) -> Array:
@@ -75,5 +85,28 @@ def fit_similarity(source: Array, target: Array) -> Array:
 
 
 def square(matrix: Array) -> Array:
-    """A (2, 3) matrix with its third row."""
-    return np.vstack([matrix[:2], [0, 0, 1]])
+    """(..., 2, 3) matrices with their third rows."""
+    full = np.zeros((*matrix.shape[:-2], 3, 3))
+    full[..., :2, :], full[..., 2, 2] = matrix[..., :2, :], 1
+    return full
+
+
+def identities(count: int) -> Array:
+    return np.eye(3)[None].repeat(count, axis=0)
+
+
+def as_complex(points: Array) -> Array:
+    """(..., 2) points as x + iy."""
+    return np.ascontiguousarray(points, float).view(complex)[..., 0]
+
+
+def as_pairs(points: Array) -> Array:
+    """The reverse of `as_complex`."""
+    return np.ascontiguousarray(points, complex)[..., None].view(float)
+
+
+def fitting(size: Size, side: int, enlarge: bool = False) -> tuple[Array, Size]:
+    """The transform to a copy whose longer side is at most `side` (or, if `enlarge`, just that), and its size."""
+    scale = side / max(size) if enlarge else min(1, side / max(size))
+    width, height = (max(1, round(length * scale)) for length in size)
+    return resizing(width / size[0], height / size[1]), (width, height)

@@ -1,4 +1,4 @@
-"""The grey working copy of an image, which is all that either method looks at."""
+"""The small, plain copy of an image that the methods look at."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,18 +7,39 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from dfunnel.geometry.matrices import Array, Size
+from dfunnel.geometry.downsample import downsample
+from dfunnel.geometry.matrices import Size, move, pixel_centres, scale_of, square
+from dfunnel.geometry.warp import Warp
+from dfunnel.rows import Array
 
-WORKING_PIXELS = 256 * 256  # about one to a unit of the frame, which is as fine as the finest level looks
 ALIAS_LIMIT = 1.5  # source pixels to an output pixel, up to which bilinear sampling aliases too little to matter
-_QUARTER = np.array([[0, 0, 0.25], [0, 0, 0.25]])  # by which halving moves the first pixel's centre
+BLANK_RANGE = 3  # grey levels: JPEG's rounding leaves this much in a flat image
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    """What a method wants its working images to be. Values run from 0 to 255 in either type."""
+
+    budget: int = 256 * 256  # the most pixels: about one to a unit of the frame, as fine as congealing looks
+    colour: bool = False  # RGB, or else grey
+    dtype: str = "uint8"  # or "float32", which keeps the precision of deeper originals
+    context: float = 0.25  # of a box's size, kept on each side, so that a search finds real pixels beyond the box
+
+    @property
+    def channels(self) -> tuple[int, ...]:
+        """The pixels' last axis, if they have one."""
+        return (3,) if self.colour else ()
+
+    @property
+    def nbytes(self) -> int:
+        return self.budget * math.prod(self.channels) * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
 class WorkingImage:
     """A part of an image (the whole, a page or a box with its surroundings), perhaps at reduced size."""
 
-    pixels: Array  # (height, width) uint8; RGB only for the report
+    pixels: Array  # in a PixelFormat
     from_original: Array  # (3, 3): the original's pixels to these
     box: Array  # (x, y, width, height) of the part in the original's pixels; (0, 0, width, height) for the whole
     size: Size  # of the original
@@ -26,20 +47,27 @@ class WorkingImage:
 
     @cached_property
     def is_blank(self) -> bool:
-        return int(np.ptp(self.pixels)) < 3
+        return float(np.ptp(self.pixels)) < BLANK_RANGE
 
-    def boxed(self, box: Array) -> "WorkingImage":
+    def with_box(self, box: Array) -> "WorkingImage":
         """The same pixels, as another part of the original."""
         return WorkingImage(self.pixels, self.from_original, box, self.size, self._pyramid)
 
     def resample(self, to_original: Array, size: Size, out: Array | None = None) -> Array:
-        """An anti-aliased uint8 view whose pixel p shows the original at `to_original` · p. Edges are repeated."""
+        """An anti-aliased patch whose pixel p shows the original at `to_original` · p. Edges are repeated."""
         (a, b, _), (c, d, _), _ = to_original.tolist()
         pixels, from_original = self._reduced(math.sqrt(abs(a * d - b * c)))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(pixels, from_original.dot(to_original), size, out, flags, cv2.BORDER_REPLICATE)
 
-    def warp(self, mesh: Array, step: int, scale: float) -> Array:
+    def aligned(self, warp: Warp, from_aligned: Array, size: Size) -> Array:
+        """Likewise, a resized copy of the aligned image. `from_aligned` leads to the copy's pixels."""
+        if warp.displacements is None:
+            return self.resample(np.linalg.inv(from_aligned @ square(warp.matrix)), size)
+        places = warp.inverse(move(np.linalg.inv(from_aligned), pixel_centres(size))).reshape(size[1], size[0], 2)
+        return self.remap(places.astype(np.float32), 1, float(1 / (warp.scale * scale_of(from_aligned))))
+
+    def remap(self, mesh: Array, step: int, scale: float) -> Array:
         """Likewise, with `step` × `step` pixels round each (x, y) of a mesh, about `scale` of the original's apart."""
         pixels, from_original = self._reduced(scale)
         places = cv2.resize(cv2.transform(mesh, from_original), (step * mesh.shape[1], step * mesh.shape[0]))
@@ -53,8 +81,6 @@ class WorkingImage:
         halvings = math.ceil(math.log2(min(scale, 4096))) if scale > 1 else 0
         while len(self._pyramid) <= halvings:
             pixels, from_original = self._pyramid[-1]
-            if (odd := (pixels.shape[0] % 2, pixels.shape[1] % 2)) != (0, 0):
-                pixels = cv2.copyMakeBorder(pixels, 0, odd[0], 0, odd[1], cv2.BORDER_REPLICATE)
-            half = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-            self._pyramid.append((half, from_original / 2 - _QUARTER))
+            half, matrix = downsample(pixels, 2, pad=True)
+            self._pyramid.append((half, matrix[:2].dot((*from_original, (0, 0, 1)))))
         return self._pyramid[halvings]

@@ -1,6 +1,7 @@
 """A collection of images: a row for each, and the way to its pixels. Any slice of one can be sent to a worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn
@@ -9,17 +10,18 @@ import numpy as np
 
 from dfunnel.errors import Failure, Unreadable
 from dfunnel.files.location import Location
-from dfunnel.geometry.matrices import Array
+from dfunnel.files.names import WHOLE
+from dfunnel.geometry.working_image import PixelFormat
 from dfunnel.images.decode import Decoder, InMemory, open_image
 from dfunnel.images.original import File, Original
-from dfunnel.rows import take
+from dfunnel.rows import Array, Table
 
-WHOLE = -1  # the part number of a file that has only one
-BLOCK_BYTES = 64e6  # read from an array at once
+BLOCK_BYTES = 64e6  # read from an array at once, which bounds the memory
+CRASHED = "reading it killed the process; it may be corrupt, or too large for a worker's memory"
 
 
 @dataclass(frozen=True, repr=False)
-class Collection:
+class Collection(Table):
     origin: Any  # a folder's Location; a NumPy, Dask or Zarr array of images; a list of arrays; or None, if left behind
     keys: Array  # paths below the folder, or indices into the array
     parts: Array  # which box or page of its file each row is
@@ -31,22 +33,37 @@ class Collection:
     def of(cls, origin: Any, keys: Any) -> "Collection":
         return cls(origin, np.array(keys, object if isinstance(origin, Location) else int), np.full(len(keys), WHOLE))
 
+    def columns(self) -> dict[str, Any]:
+        return {name: column for name, column in super().columns().items() if name != "origin"}
+
     def __len__(self) -> int:
         return len(self.keys)
 
     def __repr__(self) -> str:
         return f"<{len(self)} images>"
 
-    def __getitem__(self, rows: "slice | Array") -> "Collection":
+    def __getitem__(self, rows: "int | slice | Array") -> "Collection":
         keys = self.keys[rows]
         faults = {key: self.faults[key] for key in keys if key in self.faults} if self.faults else {}
-        return replace(self, keys=keys, parts=self.parts[rows], boxes=take(self.boxes, rows), faults=faults)
+        boxes = None if self.boxes is None else self.boxes[rows]
+        return Collection(self.origin, keys, self.parts[rows], boxes, faults, self.paged)
 
     def portable(self) -> "Collection":
         """To be sent to a worker: of an array that the caller holds, only the rows' own images travel."""
         if self.in_memory:
             return replace(self, origin=dict(self._arrays(np.unique(self.keys))))
         return replace(self, origin=_Lazy(self.origin, np.unique(self.keys))) if hasattr(self.origin, "dask") else self
+
+    def probe(self) -> None:
+        """Decode everything, to see whether the process lives."""
+        for original in () if self.origin is None else self.originals():
+            with suppress(Unreadable):
+                original.working_image(PixelFormat())
+                original.raster()
+
+    def excluding(self, keys: Container[Any]) -> "Collection":
+        """With the files that kill their decoder marked as unreadable."""
+        return replace(self, faults=self.faults | {key: CRASHED for key in self.keys.tolist() if key in keys})
 
     @property
     def in_memory(self) -> bool:
@@ -57,12 +74,12 @@ class Collection:
         return [str(key) for key in self.keys]
 
     def without_pixels(self) -> "Collection":
-        """For tasks that only read the originals if their working copies are lost."""
+        """For tasks that only read the originals if their working images are lost."""
         return replace(self, origin=None) if self.in_memory or hasattr(self.origin, "dask") else self
 
     def originals(self) -> Iterator[Original]:
         if self.origin is None:
-            raise Failure("working copies were lost from the scratch space; run the job again")
+            raise Failure("working images were lost from the scratch space; run the job again")
         starts = np.r_[True, self.keys[1:] != self.keys[:-1]][: len(self)]  # where the next file begins
         files = self._files(self.keys[starts])
         for row, part in enumerate(self.parts.tolist()):

@@ -1,24 +1,26 @@
 """Image files, whatever their names say. tifffile reads TIFF; Pillow other headers, and what OpenCV gets wrong."""
 
 import functools
+import importlib
 import io
 import math
 import re
-import warnings
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Protocol
+from typing import IO, Any, Protocol, cast
 
 import cv2
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from dfunnel.errors import Unreadable
 from dfunnel.files.location import Location
-from dfunnel.geometry.matrices import Array
 from dfunnel.images.raster import ORIENTATION, Header, Raster, upright
+from dfunnel.rows import Array
 
-FORMATS = ["JPEG", "PNG", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF"]  # none of them runs another program
+# The names of Pillow's plugins, none of which runs another program.
+PLUGINS = ("Jpeg", "Png", "Bmp", "Gif", "WebP", "Ppm", "Jpeg2K", "Avif")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _REDUCED = {
@@ -28,15 +30,10 @@ _REDUCED = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 
-# dfunnel checks its own limits and reports a damaged file itself, once, in that file's row.
-Image.MAX_IMAGE_PIXELS = None
-warnings.filterwarnings("ignore", module=r"PIL\.(Tiff|Jpeg)ImagePlugin")
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-
 
 class Decoder(Protocol):
     def pages(self) -> int: ...
-    def layout(self, page: int) -> Header: ...
+    def header(self, page: int) -> Header: ...
     def raster(self, page: int) -> Raster: ...
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         """The pixels smaller by a factor of at most `most`, where that is quicker, and the factor."""
@@ -89,34 +86,39 @@ def _is_heic(start: bytes) -> bool:
     return start[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
 
 
-@functools.cache
-def _heic_formats() -> list[str]:
-    with suppress(ImportError):
-        import pillow_heif
+def _pillow_image(data: bytes) -> Image.Image:
+    """`Image.open` would apply Pillow's limit on size, which can only be changed for the whole process."""
+    if _is_heic(data):
+        try:
+            from pillow_heif import HeifImageFile
+        except ImportError:
+            raise Unreadable("HEIC needs dfunnel's heic extra, which installs pillow-heif") from None
+        return cast(Image.Image, HeifImageFile(io.BytesIO(data)))
+    for factory, accepts in map(_plugin, PLUGINS):
+        if accepts(data[:16]) is True:
+            with suppress(SyntaxError, IndexError, TypeError, struct.error):
+                return cast(Image.Image, factory(io.BytesIO(data)))
+    if looks_like_image(data):
+        raise Unreadable("it is damaged or truncated (its header is broken)")
+    raise Unreadable("it is not in an image format that dfunnel reads; convert it to TIFF or PNG")
 
-        pillow_heif.register_heif_opener()
-        return ["HEIF"]
-    return []
+
+@functools.cache
+def _plugin(name: str) -> Any:
+    plugin = importlib.import_module(f"PIL.{name}ImagePlugin")
+    return Image.OPEN[getattr(plugin, f"{name}ImageFile").format]
 
 
 class _Common:
     def __init__(self, data: bytes) -> None:
-        self.data = data
-        try:
-            self.image = Image.open(io.BytesIO(data), formats=FORMATS + (_heic_formats() if _is_heic(data) else []))
-        except UnidentifiedImageError:
-            if _is_heic(data) and not _heic_formats():
-                raise Unreadable("HEIC needs dfunnel's heic extra, which installs pillow-heif") from None
-            if looks_like_image(data):
-                raise Unreadable("it is damaged or truncated (its header is broken)") from None
-            raise Unreadable("it is not in an image format that dfunnel reads; convert it to TIFF or PNG") from None
+        self.data, self.image = data, _pillow_image(data)
         self.format = "JPEG" if self.image.format == "MPO" else str(self.image.format)
         self.orientation = int(self.image.getexif().get(ORIENTATION, 1)) if "exif" in self.image.info else 1
 
     def pages(self) -> int:
         return 1 if self.format == "JPEG" else int(getattr(self.image, "n_frames", 1))  # a JPEG's others are previews
 
-    def layout(self, page: int) -> Header:
+    def header(self, page: int) -> Header:
         self.image.seek(page)
         (width, height), mode = self.image.size, self.image.mode
         channels = {"P": 3 + ("transparency" in self.image.info), "CMYK": 3}.get(mode) or Image.getmodebands(mode)
@@ -126,13 +128,13 @@ class _Common:
         return Header((height, width) if self.orientation > 4 else (width, height), channels, dtype).check()
 
     def raster(self, page: int) -> Raster:
-        layout, palette = self.layout(page), None
+        header, palette = self.header(page), None
         image: Image.Image = self.image
         if self.format == "JPEG" and image.mode != "CMYK":
             pixels = self._opencv(cv2.IMREAD_COLOR_RGB * (image.mode != "L"))
         elif self._deep and self.format in ("PNG", "PPM"):
             pixels = self._opencv(cv2.IMREAD_UNCHANGED)
-            pixels = pixels[..., ([0, 3], [2, 1, 0], [2, 1, 0, 3])[layout.channels - 2]] if pixels.ndim == 3 else pixels
+            pixels = pixels[..., ([0, 3], [2, 1, 0], [2, 1, 0, 3])[header.channels - 2]] if pixels.ndim == 3 else pixels
         else:
             if image.mode == "RGB" and "transparency" in image.info:
                 image = image.convert("RGBA")
@@ -181,14 +183,14 @@ class InMemory:
     def pages(self) -> int:
         return 1
 
-    def layout(self, page: int) -> Header:
+    def header(self, page: int) -> Header:
         shape = self.pixels.shape
         if len(shape) not in (2, 3):
             raise Unreadable(f"an array of shape {shape} is not an image")
         return Header((shape[1], shape[0]), shape[2] if len(shape) == 3 else 1, self.pixels.dtype.name).check()
 
     def raster(self, page: int) -> Raster:
-        return Raster(self.pixels, alpha=self.layout(page).channels == 4)
+        return Raster(self.pixels, alpha=self.header(page).channels == 4)
 
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         return self.raster(page), 1

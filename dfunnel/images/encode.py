@@ -7,21 +7,22 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from dfunnel.errors import require
+from dfunnel.errors import Unreadable
 from dfunnel.images.raster import Raster
 
 SUFFIXES = {"png": ".png", "tiff": ".tif"}
-QUALITY = 95
+QUALITY = 95  # of lossy formats: a second compression then adds little to the first
 
 
 def encode(raster: Raster, format: str | None = None, exact: bool = False) -> "bytes | memoryview":
     """In `format`, or else in the raster's own. `exact` forbids loss in a format that can do either."""
-    name = (format or raster.format or ("PNG" if _fits_png(raster) else "TIFF")).upper()
+    name = (format or raster.format or ("PNG" if fits_png(raster.channels, raster.pixels.dtype) else "TIFF")).upper()
     if name == "TIFF":
         return _tiff(raster)
     if name == "PNG":
         kind = f"{raster.channels} channels of {raster.pixels.dtype}"
-        require(_fits_png(raster), f"PNG cannot hold an image with {kind}; use --format tiff")
+        if not fits_png(raster.channels, raster.pixels.dtype):
+            raise Unreadable(f"PNG cannot hold its {kind}; use --format tiff")
         raster = raster.direct() if raster.ink else raster
     pixels = raster.pixels[..., 0] if raster.pixels.shape[2:] == (1,) else raster.pixels
     if name == "PNG" and pixels.dtype == np.uint16 and raster.channels == 2:
@@ -43,6 +44,11 @@ def encode(raster: Raster, format: str | None = None, exact: bool = False) -> "b
         mode = "RGBA" if (raster.palette[:, 3] < 255).any() else "RGB"
         image.putpalette(raster.palette[:, : len(mode)].tobytes(), mode)
     buffer = io.BytesIO()
+    if name == "HEIF":  # by its own interface, since registering it with Pillow would change the whole process
+        from pillow_heif import from_pillow
+
+        from_pillow(image).save(buffer, quality=QUALITY, icc_profile=raster.profile)
+        return buffer.getbuffer()
     image.save(
         buffer,
         name,
@@ -56,8 +62,8 @@ def encode(raster: Raster, format: str | None = None, exact: bool = False) -> "b
     return buffer.getbuffer()
 
 
-def _fits_png(raster: Raster) -> bool:
-    return raster.pixels.dtype in (np.bool_, np.uint8, np.uint16) and raster.channels <= 4
+def fits_png(channels: int, dtype: np.dtype[Any]) -> bool:
+    return dtype in (np.bool_, np.uint8, np.uint16) and channels <= 4
 
 
 def _tiff(raster: Raster) -> memoryview:

@@ -1,7 +1,7 @@
 """Find the images that a user means: a folder, a glob, a list file, a Zarr array, or things in memory."""
 
 import glob
-import hashlib
+import json
 import os
 import posixpath
 import re
@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 from fsspec.utils import glob_translate
 
-from dfunnel.errors import Unreadable, require
+from dfunnel.errors import Refusal, Unreadable, require
 from dfunnel.files.location import Location
+from dfunnel.files.names import WHOLE
+from dfunnel.files.snapshot import Snapshot
 from dfunnel.files.tables import read_file_list
-from dfunnel.files.walk import Entry, stamp_of, walk
-from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.files.walk import Entry, walk
+from dfunnel.images.collection import Collection
 from dfunnel.images.decode import TIFF_SUFFIXES, explained, looks_like_image, open_image
+from dfunnel.rows import Array
 from dfunnel.text import count
 
 PAGED = (*TIFF_SUFFIXES, ".gif", ".apng")  # opened while listing, to count their pages
@@ -29,27 +32,39 @@ IMAGE_SUFFIXES = frozenset((*PAGED, *_READ.split(), *_NOT_READ.split()))
 
 @dataclass(frozen=True)
 class Listing:
-    collection: Collection
-    digest: str = ""  # of the names, sizes and times of the files
+    images: Collection
+    files: Snapshot | None = None  # that the images come from, if they are not in memory
     notes: tuple[str, ...] = ()
+    source: Location | None = None  # as the user named it
     boxes_digest: str = ""
+
+    def retaken(self) -> tuple["Listing", Array]:
+        """With the files as they are now, and the rows whose files have changed."""
+        if self.files is None:
+            return self, np.empty(0, int)
+        now = self.files.retaken()
+        changed = set(now.names[now.stamps != self.files.stamps])
+        is_array = not isinstance(self.images.origin, Location)  # whose chunks may hold any row
+        rows = [row for row, key in enumerate(self.images.keys if changed else ()) if is_array or key in changed]
+        return replace(self, files=now), np.array(rows, int)
 
 
 def find_images(images: Any, avoid: Iterable[Location] = ()) -> Listing:
     """List `images`, leaving out the folders to `avoid`. Files come sorted, unless they were given as a Python list."""
     if isinstance(images, str | os.PathLike):
-        listing = _from_path(Location.of(images), avoid)
+        listing = replace(_from_path(Location.of(images), avoid), source=Location.of(images))
     elif hasattr(images, "ndim") and images.dtype.kind in "buif":
         listing = Listing(_from_array(getattr(images, "data", images) if hasattr(images, "dims") else images))
     else:
         require(isinstance(images, Iterable), f"images must be a path, an array or a list, not {type(images).__name__}")
         items = list(images)
         if items and all(isinstance(item, str | os.PathLike) for item in items):
-            listing = Listing(_paged(Collection.of(*_below_root([Location.of(item).url for item in items], None))))
+            root, names = _below_root([Location.of(item).url for item in items], None)
+            listing = Listing(_paged(Collection.of(root, names)), Snapshot.take(root, names))
         else:
             listing = Listing(Collection.of([np.asarray(item) for item in items], range(len(items))))
     where = f" in {Location.of(images)}" if isinstance(images, str | os.PathLike) else ""
-    require(len(listing.collection), "; ".join((f"there are no images{where}", *listing.notes)))
+    require(len(listing.images), "; ".join((f"there are no images{where}", *listing.notes)))
     return listing
 
 
@@ -62,7 +77,7 @@ def _from_array(array: Any) -> Collection:
 
 def _from_path(location: Location, avoid: Iterable[Location]) -> Listing:
     notes: list[str] = []
-    avoided = {os.path.realpath(place.path) if place.is_local else place.path for place in avoid}
+    avoided = {place.real_path for place in avoid}
     if location.is_folder():
         if any((location / name).exists() for name in ("zarr.json", ".zarray", ".zgroup")):
             return _from_zarr(location)
@@ -72,7 +87,7 @@ def _from_path(location: Location, avoid: Iterable[Location]) -> Listing:
             root, names = location.parent, [location.name]
         else:
             root, names = _below_root(read_file_list(location, IMAGE_SUFFIXES), location.parent)
-        entries = list(root.each(lambda name: (name, stamp_of(root / name)), dict.fromkeys(names)))
+        return _from_files(Snapshot.take(root, sorted(set(names))), notes)
     else:
         require(glob.has_magic(location.url), f"{location} does not exist")
         root = location
@@ -82,17 +97,24 @@ def _from_path(location: Location, avoid: Iterable[Location]) -> Listing:
         depth = None if "**" in location.url else location.url[len(root.url) :].strip("/").count("/")
         found = (entry for entry in walk(root, avoided, notes, depth) if wanted.match(entry[0]))
         entries = _images_among(root, found, notes) if root.is_folder() else []
-    entries.sort()
-    return Listing(_paged(Collection.of(root, [name for name, _ in entries])), _digest(entries), tuple(notes))
+    return _from_files(Snapshot.of(root, sorted(entries), listed=True), notes)
+
+
+def _from_files(files: Snapshot, notes: list[str]) -> Listing:
+    return Listing(_paged(Collection.of(files.root, files.names)), files, tuple(notes))
 
 
 def _from_zarr(location: Location) -> Listing:
     import zarr
 
-    node = zarr.open(location.store(), mode="r")
-    arrays = [node] if isinstance(node, zarr.Array) else [array for _, array in node.arrays() if array.ndim in (3, 4)]
+    try:
+        node = zarr.open(location.store(), mode="r")
+        arrays = [node] if isinstance(node, zarr.Array) else [each for _, each in node.arrays() if each.ndim in (3, 4)]
+    except (json.JSONDecodeError, RecursionError):
+        raise Refusal(f"{location} is damaged: its metadata cannot be parsed") from None
     require(len(arrays) == 1, f"{location} holds {len(arrays)} arrays of images; give the path of one")
-    return Listing(_from_array(arrays[0]), _digest(sorted(walk(location, set(), [], hidden=True))))
+    files = Snapshot.of(location, sorted(walk(location, set(), [], hidden=True)), listed=True)
+    return Listing(_from_array(arrays[0]), files)
 
 
 def _is_image(file: Location) -> bool:
@@ -108,7 +130,7 @@ def _images_among(root: Location, entries: Iterable[Entry], notes: list[str]) ->
     for entry in entries:
         (images if entry[0][entry[0].rfind(".") :].lower() in IMAGE_SUFFIXES else others).append(entry)
     verdicts = list(root.each(lambda entry: _is_image(root / entry[0]), others))
-    if skipped := [name for (name, _), verdict in zip(others, verdicts, strict=True) if not verdict]:
+    if skipped := [name for (name, *_), verdict in zip(others, verdicts, strict=True) if not verdict]:
         notes.append(f"left out {count(len(skipped), 'file')} that held no image, such as {min(skipped)}")
     return images + [entry for entry, verdict in zip(others, verdicts, strict=True) if verdict]
 
@@ -150,14 +172,3 @@ def _paged(collection: Collection) -> Collection:
     return replace(
         collection, keys=collection.keys.repeat(counts), parts=np.where(counts.repeat(counts) > 1, numbers, WHOLE)
     )
-
-
-def digest_of(array: Any) -> str:
-    return hashlib.sha256(np.asarray(array).tobytes()).hexdigest()
-
-
-def _digest(entries: list[Entry]) -> str:
-    digest = hashlib.sha256()
-    for name, stamp in entries:
-        digest.update(os.fsencode(f"{name}\0{stamp}\0"))
-    return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""One part of a file (the whole, a page or a box), and the working copy that is made from it."""
+"""One part of a file (the whole, a page or a box), and the working image that is made from it."""
 
 import math
 from collections.abc import Callable
@@ -10,12 +10,14 @@ import cv2
 import numpy as np
 
 from dfunnel.errors import Unreadable
-from dfunnel.geometry.matrices import Array, resizing, similarity
-from dfunnel.geometry.working_image import WORKING_PIXELS, WorkingImage
+from dfunnel.geometry.downsample import downsample, resize
+from dfunnel.geometry.matrices import resizing, similarity
+from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.decode import Decoder, explained
 from dfunnel.images.raster import Header, Raster
+from dfunnel.rows import Array
 
-CONTEXT = 0.25  # of a box's size, kept on each side, so that the search finds real pixels when it moves out of the box
+SHORTFALL = 1.25  # times below the budget's side that halving may end: it costs no accuracy, and saves most of the time
 T = TypeVar("T")
 
 
@@ -54,38 +56,36 @@ class Original:
     page: int | None  # None: the file is expected to have just one
     box: Array | None
 
-    def layout(self) -> Header:
+    def header(self) -> Header:
         with explained():
             decoder = self.file.decoder
             if self.page is None and decoder.pages() > 1:
                 raise Unreadable(
                     f"it has {decoder.pages()} pages where one was expected; save them as a .tif, or apart"
                 )
-            return decoder.layout(self.page or 0)
+            return decoder.header(self.page or 0)
 
     def raster(self) -> Raster:
         def decode() -> Raster:
-            self.layout()
+            self.header()
             with explained():
                 return self.file.decoder.raster(self.page or 0)
 
         return self.file.remembered(self.page or 0, decode)
 
-    def picture(self, budget: int = WORKING_PIXELS, colour: bool = False, context: float = CONTEXT) -> WorkingImage:
-        """A copy of at most `budget` pixels."""
-        size = width, height = self.layout().size
+    def working_image(self, wanted: PixelFormat) -> WorkingImage:
+        size = width, height = self.header().size
         left, top, right, bottom = (
-            (0, 0, width, height) if self.box is None else _surroundings(self.box, width, height, context)
+            (0, 0, width, height) if self.box is None else _surroundings(self.box, width, height, wanted.context)
         )
-        # JPEG's own reduction may end a little below the budget: that costs no accuracy, and saves most of the time.
-        most = 2 ** int(math.log2(max(1.25 * math.sqrt((right - left) * (bottom - top) / budget), 1)))
+        most = 2 ** int(math.log2(max(SHORTFALL * math.sqrt((right - left) * (bottom - top) / wanted.budget), 1)))
         with explained():
-            key = self.page or 0, min(most, 8), colour
+            key = self.page or 0, min(most, 8), wanted.colour
             raster, factor = self.file.remembered(key, lambda: self.file.decoder.reduced(*key))
         left, top, right, bottom = left // factor, top // factor, -(-right // factor), -(-bottom // factor)
         if self.box is not None:
             raster = replace(raster, pixels=raster.pixels[top:bottom, left:right])
-        pixels, matrix = _shrunk(raster, budget, colour)
+        pixels, matrix = _plain_within_budget(raster, wanted)
         if factor > 1 or left or top:
             matrix = matrix @ similarity(-left, -top) @ resizing(1 / factor, 1 / factor)
         return WorkingImage(pixels, matrix, np.array([0.0, 0, *size]) if self.box is None else self.box, size)
@@ -99,22 +99,21 @@ def _surroundings(box: Array, width: int, height: int, context: float) -> tuple[
     return max(0, int(x - context * w)), max(0, int(y - context * h)), min(width, right), min(height, bottom)
 
 
-def _shrunk(raster: Raster, budget: int, colour: bool) -> tuple[Array, Array]:
-    """Plain pixels within the budget, and the transform to them."""
-    matrix, pixels = np.eye(3), raster.pixels
-    simple = (
-        pixels.dtype in (np.uint8, np.uint16) and raster.palette is None and not raster.alpha and raster.channels <= 4
-    )
-    pixels = pixels if simple else raster.plain(colour)
-    while pixels.shape[0] * pixels.shape[1] > 2.56 * budget and min(pixels.shape[:2]) > 1:
-        height, width = pixels.shape[0] // 2, pixels.shape[1] // 2  # exact halving is many times as fast as any other
-        pixels = cv2.resize(pixels[: 2 * height, : 2 * width], (width, height), interpolation=cv2.INTER_AREA)
-        matrix = resizing(0.5, 0.5) @ matrix
-    if simple and not (pixels.ndim == 2 and pixels.dtype == np.uint8):
-        pixels = replace(raster, pixels=pixels).plain(colour)
+def _plain_within_budget(raster: Raster, wanted: PixelFormat) -> tuple[Array, Array]:
+    """The pixels, and the transform to them."""
+    matrix, pixels, direct = np.eye(3), raster.pixels, raster.palette is None and not raster.alpha
+    # Where it changes nothing, pixels are made plain after they have been halved, when there are fewer.
+    later = direct and pixels.dtype in (np.uint8, np.uint16) and raster.channels <= 4
+    pixels = pixels if later else raster.plain(wanted.colour, wanted.dtype)
+    while pixels.shape[0] * pixels.shape[1] > (2 / SHORTFALL) ** 2 * wanted.budget and min(pixels.shape[:2]) > 1:
+        pixels, halving = downsample(pixels, 2)
+        matrix = halving @ matrix
+    if later and not (pixels.ndim == 2 and pixels.dtype == np.uint8):
+        pixels = replace(raster, pixels=pixels).plain(wanted.colour, wanted.dtype)
     height, width = pixels.shape[:2]
-    if (scale := math.sqrt(budget / (width * height))) < 1:
-        size = max(1, int(width * scale)), max(1, int(height * scale))
-        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-        matrix = resizing(size[0] / width, size[1] / height) @ matrix
-    return np.ascontiguousarray(pixels), matrix
+    if (scale := math.sqrt(wanted.budget / (width * height))) < 1:
+        pixels, shrinking = resize(pixels, (max(1, int(width * scale)), max(1, int(height * scale))))
+        matrix = shrinking @ matrix
+    if wanted.colour and pixels.ndim == 2:
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)
+    return np.ascontiguousarray(pixels, wanted.dtype), matrix

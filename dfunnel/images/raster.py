@@ -1,4 +1,4 @@
-"""An image's pixels as they were saved, and the plain 8-bit copy that people and descriptors look at."""
+"""An image's pixels as they were saved, and the plain copy that people and descriptors look at."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,13 @@ import cv2
 import numpy as np
 
 from dfunnel.errors import Unreadable
-from dfunnel.geometry.matrices import Array, Size
+from dfunnel.geometry.matrices import Size
+from dfunnel.rows import Array
 
-MAX_PIXELS = 250_000_000
+MAX_PIXELS = 250_000_000  # the largest cameras give 200 million, which decode into about a gigabyte
 MAX_SIDE = 32_000  # OpenCV warps with 16-bit coordinates
-MIN_SIDE = 8
-MAX_CHANNELS = 64
+MIN_SIDE = 8  # pixels: one descriptor
+MAX_CHANNELS = 64  # more is likelier a wrong axis than a spectrum
 ORIENTATION = 0x0112  # the EXIF tag
 BACKDROP = 128  # under transparent pixels: dark and light objects both stand out from it
 OUTLIERS = 0.001  # the share of pixels at either end that may be hot or dead
@@ -65,8 +66,8 @@ class Raster:
             return Raster(rgb, self.format)
         return self
 
-    def plain(self, colour: bool) -> Array:
-        """Opaque uint8 pixels, grey or (if asked for, and there is colour) RGB. Deeper data is stretched to fit."""
+    def plain(self, colour: bool, dtype: str = "uint8") -> Array:
+        """Opaque pixels from 0 to 255, grey or (if asked for, and there is colour) RGB. Deeper data is stretched."""
         raster = self.direct()
         values = raster.pixels.reshape(*raster.pixels.shape[:2], -1)
         opacity = values[..., -1:] / np.float32(brightest(values.dtype)) if raster.alpha else None
@@ -74,11 +75,11 @@ class Raster:
         if values.shape[2] not in (1, 3):
             values = values.mean(axis=2, keepdims=True, dtype=np.float32)
         if values.dtype != np.uint8:
-            values = _stretched(values, opacity)
+            values = _stretched(values, opacity, dtype)
         if opacity is not None:
-            values = (BACKDROP + 0.5 + (values - np.float32(BACKDROP)) * np.nan_to_num(opacity).clip(0, 1)).astype(
-                np.uint8
-            )
+            rounding = 0.5 * (dtype == "uint8")
+            values = BACKDROP + rounding + (values - np.float32(BACKDROP)) * np.nan_to_num(opacity).clip(0, 1)
+        values = values.astype(dtype, copy=False)
         if values.shape[2] == 1:
             return np.ascontiguousarray(values[..., 0])
         return values if colour else cv2.cvtColor(values, cv2.COLOR_RGB2GRAY)
@@ -88,13 +89,13 @@ def brightest(dtype: np.dtype[np.generic]) -> int:
     return (1 << 8 * dtype.itemsize - (dtype.kind == "i")) - 1 if dtype.kind in "ui" else 1
 
 
-def _stretched(values: Array, opacity: Array | None) -> Array:
+def _stretched(values: Array, opacity: Array | None, dtype: str) -> Array:
     """The range that is used becomes 0–255, so that 12 bits in 16 or floats in any unit keep their contrast."""
     step = max(1, int(np.sqrt(values.shape[0] * values.shape[1] / 4000)))
     some = values[::step, ::step].astype(float)
     some = some[np.isfinite(some) & (True if opacity is None else opacity[::step, ::step] > 0)]
     if not some.size:
-        return np.zeros(values.shape, np.uint8)
+        return np.zeros(values.shape, dtype)
     some.sort()
     low, middle, high = some[[int(OUTLIERS * some.size), some.size // 2, -1 - int(OUTLIERS * some.size)]]
     if low == high:
@@ -108,6 +109,8 @@ def _stretched(values: Array, opacity: Array | None) -> Array:
         )
         low, high = 0, high - low
     gain, flat = 255 / (high - low or 1), values.reshape(len(values), -1)
+    if dtype != "uint8":
+        return np.asarray(((values - low) * gain).clip(0, 255), dtype)
     return cv2.addWeighted(flat, gain, flat, 0, -low * gain, dtype=cv2.CV_8U).reshape(values.shape)
 
 
@@ -124,6 +127,8 @@ def converted(raster: Raster, channels: tuple[int, ...], dtype: np.dtype[np.gene
     keep their values."""
     raster = raster if labels and raster.palette is not None else raster.direct()
     pixels, depth = raster.pixels.reshape(*raster.pixels.shape[:2], -1), channels[0] if channels else 1
+    if pixels.shape[2] > depth or not np.can_cast(pixels.dtype, dtype):
+        raise Unreadable(f"its {pixels.shape[2]} channels of {pixels.dtype} do not fit the array of the others")
     if pixels.shape[2] < depth:
         opacity = pixels[..., -1:] if raster.alpha else np.full_like(pixels[..., :1], brightest(pixels.dtype))
         colours = pixels[..., :3] if raster.channels > 2 else pixels[..., :1].repeat(3 if depth > 2 else 1, axis=2)

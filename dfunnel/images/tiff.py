@@ -1,6 +1,5 @@
 """TIFF, with any type of sample and any number of pages."""
 
-import logging
 import weakref
 from dataclasses import replace
 from typing import IO, Any
@@ -12,7 +11,6 @@ from dfunnel.errors import Unreadable
 from dfunnel.files.location import Location
 from dfunnel.images.raster import ORIENTATION, Header, Raster, upright
 
-logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a damaged file is reported once, in its row
 _STACKS: dict[object, list[int]] = {}  # where the pages of recent stacks start, so that not every chunk walks them all
 
 
@@ -42,7 +40,7 @@ class Tiff:
         self.file.filehandle.seek(self._starts[page])
         return tifffile.TiffPage(self.file, page)
 
-    def layout(self, page: int) -> Header:
+    def header(self, page: int) -> Header:
         found = self._page(page)
         size = found.imagewidth, found.imagelength
         if found.imagedepth > 1:
@@ -54,7 +52,7 @@ class Tiff:
         return Header(size[::-1] if found.tags.valueof(ORIENTATION, 1) > 4 else size, channels, dtype).check()
 
     def raster(self, page: int) -> Raster:
-        self.layout(page)
+        self.header(page)
         found = self._page(page)
         if max(map(sum, zip(found.dataoffsets, found.databytecounts, strict=True))) > self.file.filehandle.size:
             raise Unreadable("it is truncated")

@@ -1,1 +1,1 @@
-"""The jobs. Each reads from top to bottom as its steps, and is the same from the command line and from Python."""
+"""A file to a command. Each job is the four steps of `pipeline/job.py`, and returns data."""

@@ -1,97 +1,99 @@
-"""The `apply` command: warp masks and other companions as a run warped their twins."""
+"""`apply`: warp masks and other companions as a run warped their twins."""
 
-import copy
-from collections import defaultdict
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Any, Self, cast
 
 import numpy as np
 
-from dfunnel.annotations import transforms
+from dfunnel.annotations.transforms import read_transforms
 from dfunnel.errors import require
 from dfunnel.files.location import Location
-from dfunnel.files.names import folded, stem
-from dfunnel.geometry.matrices import Array
-from dfunnel.images.collection import WHOLE, Collection
-from dfunnel.images.listing import digest_of
-from dfunnel.pipeline.folder import Job, Request, run_job
-from dfunnel.pipeline.resample import Resampler
-from dfunnel.pipeline.summary import verdict_lines
-from dfunnel.pipeline.writers import Writer, prepare_writer
-from dfunnel.results import Alignment
-from dfunnel.rows import take
-from dfunnel.runtime.chunks import Chunk
-from dfunnel.store.run import finished_run
-from dfunnel.text import count, unicode_name
+from dfunnel.files.names import WHOLE, Catalogue
+from dfunnel.files.snapshot import digest_of
+from dfunnel.geometry.matrices import resizing
+from dfunnel.images.collection import Collection
+from dfunnel.images.listing import Listing
+from dfunnel.pipeline.aligned_output import aligned_writer, plan_aligned, publish_aligned
+from dfunnel.pipeline.delivery import as_given, deliver
+from dfunnel.pipeline.job import Job
+from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.resampler import Resampler
+from dfunnel.pipeline.session import Session
+from dfunnel.pipeline.summary import summarise
+from dfunnel.results import UNREADABLE, Alignments, Summary
+from dfunnel.rows import Array
+from dfunnel.runtime.engine import Checkpoint
+from dfunnel.settings import ImageOptions
+from dfunnel.store.record import aligned_frame
+from dfunnel.text import count
 
 
-def apply_folder(request: Request, source: Location, format: str | None, interpolation: str) -> list[str]:
-    record, size = finished_run(source)
-    twins, alignment = transforms.read_transforms(source)
-    listing = request.listing()
-    companions, rows, doubts = _pair(listing.collection, twins, alignment)
-    require(
-        (rows >= 0).any(),
-        f"no file has the path of an image in {source}, extension aside: "
-        f"compare {companions.keys[0]} with {twins.keys[0]}",
-    )
-    lonely = np.setdiff1d(np.flatnonzero(alignment.readable), rows)
-    resample, wanted = Resampler(size, record.fill, interpolation), take(alignment, rows)
+@dataclass(frozen=True)
+class ApplyJob(Job[Resampler, Alignments]):
+    """Its listing has a row for each companion and each box or page of its twin."""
 
-    for row in np.flatnonzero((rows < 0) | ~wanted.readable).tolist():
-        wanted.mark_unreadable(row, doubts.get(companions.keys[row], "the run has no aligned image with this path"))
+    run: Location
+    twins: Alignments  # the run's row for each of those
+    mirror: bool
+    resampler: Resampler
+    options: ImageOptions
 
-    def steps(job: Job) -> list[str]:
-        work = job.engine.cut(companions)
-        writer, names = prepare_writer(job, work, resample, format)
-        result = job.engine.map(
-            "apply", partial(_apply, writer), replace(work, rows=(names, wanted)), Alignment, writer.holds
-        )
-        job.run.claim([transforms.NAME])
-        writer.publish(job.run)
-        transforms.write_transforms(job.run.folder, companions, result, bool(record.job.get("mirror")))
-        job.run.record.canvas, job.run.record.fill = list(size), record.fill
-        unpaired = [
-            f"{count(len(lonely), 'image')} of the run had no companion, such as {twins.keys[row]}."
+    @classmethod
+    def of(cls, listing: Listing, run: Location, options: ImageOptions) -> Self:
+        (size, fill), (aligned, alignments, mirror) = aligned_frame(run), read_transforms(run)
+        companions, rows, faults = _pair(listing.images, aligned, alignments)
+        compare = f"compare {companions.keys[0]} with {aligned.keys[0]}"
+        require((rows >= 0).any(), f"no file has the path of an image in {run}, extension aside: {compare}")
+        lonely = np.setdiff1d(np.flatnonzero(alignments.readable), rows)
+        notes = [
+            f"{count(len(lonely), 'image')} of the run had no companion, such as {aligned.keys[row]}"
             for row in lonely[:1]
         ]
-        return verdict_lines(companions, result) + unpaired
+        listing = replace(listing, images=companions, notes=(*notes, *listing.notes))
+        resampler = Resampler(size, fill, options.interpolation, options.format)
+        return cls(listing, run, alignments[rows].with_faults(faults), mirror, resampler, options)
 
-    identity: dict[str, object] = {
-        "command": "apply",
-        "run_digest": digest_of(wanted.matrices),
-        "size": size,
-        "fill": record.fill,
-    }
-    identity |= {"format": format, "interpolation": interpolation}
-    return run_job(request, replace(listing, collection=companions), identity, steps, inputs=[source])
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"command": "apply", "run_digest": digest_of(self.twins.matrices), **vars(self.resampler)}
+
+    @property
+    def inputs(self) -> list[Location]:
+        return [self.run]
+
+    def check(self, session: Session) -> Plan:
+        return plan_aligned(session, self.listing.images, self.options, self.resampler.size)
+
+    def learn(self, session: Session) -> Resampler:
+        return self.resampler
+
+    def apply(self, session: Session, model: Resampler, plan: Plan) -> Alignments:
+        given = cast(Alignments, self.twins[plan.batch.rows] if plan.saved is None else plan.saved)
+        writer = aligned_writer(session, plan, model)
+        results = deliver(session, "apply", plan, Checkpoint(Alignments), writer, as_given, given)
+        # The table's matrices start from each companion's own pixels, which may be coarser or finer than its twin's.
+        scales = np.where(results.readable[:, None], given.sizes / results.sizes.clip(1), 1)
+        return replace(results, warps=results.warps.of_copy(resizing(*scales.T)))
+
+    def publish(self, session: Session, model: Resampler, plan: Plan, results: Alignments) -> Summary:
+        publish_aligned(session, plan, results, model, self.mirror)
+        return summarise(plan.images, results, self.listing.notes)
 
 
-def _pair(
-    companions: Collection, twins: Collection, alignment: Alignment
-) -> tuple[Collection, Array, dict[object, str]]:
-    """A row for each companion and each box or page of its twin, and the twin's row, or -1; and any ambiguities."""
-    by_stem = defaultdict(list)
-    for row, name in enumerate(twins.names):
-        by_stem[folded(stem(name))].append(row)
-    pairs, faults = list[tuple[int, int, int]](), dict[object, str]()
-    for own, (key, page) in enumerate(zip(companions.keys.tolist(), companions.parts.tolist(), strict=True)):
-        name = unicode_name(str(key))
-        rows = by_stem.get(folded(stem(name)), [])
-        rows = (
-            [r for r in rows if twins.keys[r] == name] or [r for r in rows if stem(twins.keys[r]) == stem(name)] or rows
-        )
-        if len(files := sorted({twins.keys[row] for row in rows})) > 1:
-            rows, faults[key] = [], f"it could belong to {files[0]} or to {files[1]}"
-        elif page != WHOLE and len(rows) > 1:
+def _pair(companions: Collection, twins: Collection, alignments: Alignments) -> tuple[Collection, Array, Array]:
+    """A row for each companion and each box or page of its twin; the twin's row, or -1; and why it has no alignment."""
+    catalogue, pairs, faults = Catalogue(twins.names), list[tuple[int, int, int]](), list[str]()
+    for own, (name, page) in enumerate(zip(companions.names, companions.parts.tolist(), strict=True)):
+        files = sorted(catalogue.twins(name))
+        rows = catalogue.rows[files[0]] if len(files) == 1 else []
+        if page != WHOLE and len(rows) > 1:
             rows = [row for row in rows if twins.parts[row] == page and twins.boxes is None]
+        fault = "the run has no aligned image with this path"
+        fault = f"it could belong to {files[0]} or to {files[1]}" if len(files) > 1 else fault
         pairs += [(own, row, twins.parts[row] if page == WHOLE else page) for row in rows] or [(own, -1, page)]
+        faults += [fault * (alignments.status[row] == UNREADABLE) for row in rows] or [fault]
     owners, rows_of_twins, parts = np.array(pairs).T
     # One image that serves several parts is marked as boxes are, so that its part numbers are not taken for pages.
     shared = (companions.parts[owners] == WHOLE) & (parts != WHOLE)
-    boxes = np.where(shared[:, None], alignment.boxes[rows_of_twins], np.nan) if shared.any() else None
-    return Collection(companions.origin, companions.keys[owners], parts, boxes), rows_of_twins, faults
-
-
-def _apply(writer: Writer, chunk: Chunk) -> Alignment:
-    return writer.write(chunk, *copy.deepcopy(chunk.rows))
+    boxes = np.where(shared[:, None], alignments.boxes[rows_of_twins], np.nan) if shared.any() else None
+    return Collection(companions.origin, companions.keys[owners], parts, boxes), rows_of_twins, np.array(faults, object)

@@ -1,68 +1,108 @@
-"""The `demo` command: draw a collection, congeal it, then train a landmark model on a part and fit it to all."""
+"""`demo`: draw a collection, congeal it, then train a landmark model on a part and fit it to all."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from dfunnel import cartoons
-from dfunnel.annotations.landmarks import Landmarks, Shape, write_landmarks
-from dfunnel.congeal.canvas import Framing
-from dfunnel.congeal.settings import Settings
+from dfunnel.annotations.examples import Examples
+from dfunnel.annotations.landmarks import Landmarks, Shape, encode_landmarks
 from dfunnel.errors import require_range
 from dfunnel.files.location import Location
-from dfunnel.ftsm.settings import Settings as LandmarkSettings
-from dfunnel.geometry.matrices import Array
 from dfunnel.images.collection import Collection
 from dfunnel.images.encode import encode
-from dfunnel.images.listing import Listing
+from dfunnel.images.listing import Listing, find_images
 from dfunnel.images.raster import Raster
-from dfunnel.jobs.align_folder import Writing, congeal_folder
-from dfunnel.jobs.evaluate import evaluate_folder
-from dfunnel.jobs.ftsm_folder import Extras, fit_folder, train_folder
-from dfunnel.pipeline.folder import Job, Request, run_job
-from dfunnel.pipeline.previews import REPORT
-from dfunnel.runtime.chunks import Chunk
+from dfunnel.jobs.congeal import CongealJob
+from dfunnel.jobs.evaluate import evaluate
+from dfunnel.jobs.fit import FitJob
+from dfunnel.jobs.train import TrainJob
+from dfunnel.pipeline.job import Destination, Job, Outcome, run_command
+from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.reports import REPORT
+from dfunnel.pipeline.session import Session
+from dfunnel.results import OK, Results, Summary
+from dfunnel.rows import Array
+from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.cluster import Resources
+from dfunnel.settings import CongealSettings, FitOptions, Framing, FtsmSettings, ImageOptions
+from dfunnel.store.models import load_model
+from dfunnel.store.schema import LANDMARK_MODEL
 
 IMAGES, TRUTH, EXAMPLES = "images", "landmarks.csv", "examples.csv"
-MOST_EXAMPLES = 60
+MAX_EXAMPLES = 60  # enough for a good model in a few seconds
 
 
-def run_demo(request: Request, count: int, seed: int, write_images: bool) -> tuple[list[str], list[Location]]:
-    """The summary, and the two reports."""
+@dataclass(frozen=True)
+class Demo:
+    outcomes: dict[Location, Outcome]  # of congealing, training and fitting, by their folders
+    excess: float  # as `evaluate` scores the run
+    error: float  # and the fit
+    reports: list[Location]
+
+
+def run_demo(destination: Destination, resources: Resources, count: int, seed: int, options: ImageOptions) -> Demo:
     require_range("count", count, 10, 10_000_000)
-    folder, settings = request.output, Settings(seed=seed)
-    names = Collection.of(folder / IMAGES, [f"face_{index:0{len(str(count))}}.jpg" for index in range(count)])
-    run_job(replace(request, images=""), Listing(names), {"command": "demo", "seed": seed}, partial(_draw_all, seed))
+    folder, outcomes = destination.folder, {}
 
-    def step(name: str) -> Request:
-        return replace(request, images=f"{folder.url}/{IMAGES}", output=folder / name)
+    def run(name: str, job: Job[Any, Any]) -> None:
+        outcomes[folder / name] = run_command(job, replace(destination, folder=folder / name), resources)
 
-    summary = congeal_folder(step("run"), settings, Framing(), Writing(write_images), None)[:-1]
-    summary += train_folder(step("model"), folder / EXAMPLES, None, LandmarkSettings(seed=seed))[:-1]
-    summary += fit_folder(step("fit"), folder / "model", {}, Extras())
-    aligned, fitted = (evaluate_folder(folder / name, folder / TRUTH) for name in ("run", "fit"))
-    summary.append(
-        f"Against the truth: congealing left {aligned['excess']:.1f} % of the eye gap, "
-        f"and landmarks are off by {fitted['error']:.1f} % of a face."
-    )
-    return summary, [folder / "run" / REPORT, folder / "fit" / REPORT]
+    names = [f"face_{index:0{len(str(count))}}.jpg" for index in range(count)]
+    run_command(_DrawJob(Listing(Collection.of(folder / IMAGES, names)), seed), destination, resources)
+    listing = find_images(f"{folder.url}/{IMAGES}")
+    run("run", CongealJob(listing, CongealSettings(seed=seed), Framing(), options=options))
+    run("model", TrainJob.of(listing, Examples.read(listing.images, folder / EXAMPLES), FtsmSettings(seed=seed)))
+    run("fit", FitJob.with_saved(listing, load_model(folder / "model", LANDMARK_MODEL), {}, FitOptions()))
+    aligned, fitted = (evaluate(folder / name, folder / TRUTH) for name in ("run", "fit"))
+    return Demo(outcomes, aligned["excess"], fitted["error"], [folder / "run" / REPORT, folder / "fit" / REPORT])
 
 
-def _draw_all(seed: int, job: Job) -> list[str]:
-    run, names = job.run, job.images.names
-    run.claim([TRUTH, EXAMPLES, *(f"{IMAGES}/{name}" for name in names)])
-    work = replace(job.engine.cut(job.images), rows=np.arange(len(names)))
-    points = job.engine.map("draw", partial(_draw, run.staging(IMAGES), seed), work)
-    run.publish(IMAGES)
-    shapes = [Shape(name, landmarks) for name, landmarks in zip(names, points, strict=True)]
-    write_landmarks(run.folder / TRUTH, Landmarks(shapes, cartoons.NAMES))
-    write_landmarks(run.folder / EXAMPLES, Landmarks(shapes[: min(MOST_EXAMPLES, len(shapes) // 2)], cartoons.NAMES))
-    return [f"Drew {len(names):,} faces."]
+@dataclass(frozen=True, repr=False)
+class _Faces(Results):
+    landmarks: Array
 
 
-def _draw(folder: Location, seed: int, chunk: Chunk) -> Array:
-    faces = [cartoons.draw(index, seed) for index in chunk.rows.tolist()]
-    for name, face in zip(chunk.images.names, faces, strict=True):
+@dataclass(frozen=True)
+class _DrawJob(Job[None, _Faces]):
+    """Its listing names the images that it will draw."""
+
+    seed: int
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"command": "demo", "seed": self.seed}
+
+    def check(self, session: Session) -> Plan:
+        session.output.claim_missing([TRUTH, EXAMPLES, *(f"{IMAGES}/{name}" for name in self.listing.images.names)])
+        return Plan(session.engine.batch(self.listing.images))
+
+    def learn(self, session: Session) -> None:
+        pass
+
+    def apply(self, session: Session, model: None, plan: Plan) -> _Faces:
+        return session.engine.map("draw", partial(_draw, session.output.staging / IMAGES, self.seed), plan.batch)
+
+    def publish(self, session: Session, model: None, plan: Plan, results: _Faces) -> Summary:
+        shapes = [Shape(name, points) for name, points in zip(plan.images.names, results.landmarks, strict=True)]
+        for name, some in ((TRUTH, shapes), (EXAMPLES, shapes[: min(MAX_EXAMPLES, len(shapes) // 2)])):
+            session.output.write(encode_landmarks(name, Landmarks(some, cartoons.NAMES)))
+        return Summary(results.counts)
+
+
+def _draw(folder: Location, seed: int, batch: Batch[Collection]) -> _Faces:
+    faces = [cartoons.draw(index, seed) for index in batch.rows.tolist()]
+    for name, face in zip(batch.items.names, faces, strict=True):
         (folder / name).put(encode(Raster(face.image, "JPEG")))
-    return np.array([face.landmarks for face in faces])
+    sizes = np.array([face.image.shape[1::-1] for face in faces])
+    status, reason = np.full(len(faces), OK, object), np.full(len(faces), "", object)
+    return _Faces(
+        status,
+        reason,
+        np.ones(len(faces)),
+        np.c_[0 * sizes, sizes],
+        sizes,
+        np.array([face.landmarks for face in faces]),
+    )

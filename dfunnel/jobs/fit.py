@@ -1,87 +1,172 @@
-"""Fit a landmark model: one pass that decodes, fits and, if asked, writes pictures of the fit."""
+"""`ftsm fit`: find the landmarks, pose and texture of new images."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 
+from dfunnel.annotations.fit_tables import (
+    LANDMARKS,
+    PARAMETERS,
+    read_fitted_landmarks,
+    write_fitted_landmarks,
+    write_parameters,
+)
+from dfunnel.annotations.landmarks import Landmarks, Shape, encode_landmarks
+from dfunnel.errors import require
 from dfunnel.files.location import Location
-from dfunnel.ftsm.fit import POOR, fit
-from dfunnel.ftsm.linear import as_complex, as_pairs
-from dfunnel.ftsm.model import Model
+from dfunnel.files.names import output_names
+from dfunnel.ftsm.fit import MIN_QUALITY, fit
+from dfunnel.ftsm.model import PIXEL_FORMAT, LandmarkModel
 from dfunnel.ftsm.texture import model_image, normalised_images
-from dfunnel.geometry.matrices import Array
+from dfunnel.geometry.matrices import Size, as_complex, as_pairs
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.images.collection import Collection
 from dfunnel.images.encode import encode
+from dfunnel.images.listing import Listing
+from dfunnel.images.original import Original
 from dfunnel.images.raster import Raster
-from dfunnel.pipeline.pictures import Reading, read_pictures
-from dfunnel.results import BLANK, Fit
-from dfunnel.rows import spread, take
-from dfunnel.runtime.chunks import Chunk, Work
-from dfunnel.runtime.engine import Engine
+from dfunnel.images.reading import read_working_images
+from dfunnel.pipeline.delivery import deliver
+from dfunnel.pipeline.job import Job
+from dfunnel.pipeline.plan import Plan, claim_files, rows_in_table
+from dfunnel.pipeline.reports import REPORT, fit_report
+from dfunnel.pipeline.session import Session
+from dfunnel.pipeline.summary import require_readable, summarise
+from dfunnel.pipeline.writers import Data, FileWriter
+from dfunnel.results import BLANK, Fits, Summary
+from dfunnel.rows import pick, spread
+from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.engine import Checkpoint
+from dfunnel.settings import FitOptions
+from dfunnel.store.models import Loaded
 
-BUDGET = 640 * 640  # pixels in a working copy: the object may be a small part of it
-CONTEXT = 0.6  # of a box, kept on each side: detectors' boxes are tight
-ZOOM = 3  # of the pictures of a fit, over the model's own resolution
+EXPORT_NAMES = {"pts": "pts", "tps": "landmarks.tps", "coco": "landmarks.json"}
+MODEL_IMAGES, NORMALISED_IMAGES = "model-images", "normalised-images"
+ZOOM = 3  # of the pictures of a fit, over the model's own resolution, which is too small to look at
 WEAK = "the fit matches the model weakly: it may have failed, or the image may not show the object"
 
 
 @dataclass(frozen=True)
-class Drawings:
-    """The folders for pictures of each fit."""
+class FitJob(Job[LandmarkModel, Fits]):
+    model: LandmarkModel
+    options: FitOptions = field(default_factory=FitOptions)
+    saved: Loaded[LandmarkModel] | None = None  # where it came from, for a command
 
-    models: Location | None = None
-    normalised: Location | None = None
+    @classmethod
+    def with_saved(
+        cls, listing: Listing, saved: Loaded[LandmarkModel], changes: dict[str, Any], options: FitOptions
+    ) -> Self:
+        """`changes` holds what the user chose to change of the model's settings."""
+        return cls(listing, replace(saved.model, settings=replace(saved.model.settings, **changes)), options, saved)
 
-    def holds(self, chunk: Chunk, result: Fit) -> bool:
-        folders = filter(None, (self.models, self.normalised))
-        return all((folder / name).exists() for folder in folders for name in chunk.rows[result.readable])
+    @property
+    def identity(self) -> dict[str, Any]:
+        digest = self.saved and self.saved.digest
+        return {"command": "ftsm fit", "model_digest": digest, **vars(self.model.settings), **vars(self.options)}
+
+    @property
+    def inputs(self) -> list[Location]:
+        return [self.saved.location] if self.saved else []
+
+    def check(self, session: Session) -> Plan:
+        images = self.listing.images
+        if not session.has_output:
+            return Plan(session.engine.batch(images))
+        output, saved, rows = session.output, None, np.arange(len(images))
+        if output.keeps(LANDMARKS):
+            table, saved, names = read_fitted_landmarks(output.folder)
+            require(
+                len(names) == len(self.model.names), f"{output.folder / LANDMARKS} has lost some landmarks' columns"
+            )
+            rows = rows_in_table(images, table, output.folder / LANDMARKS)
+        output.claim_missing(
+            [REPORT, PARAMETERS, LANDMARKS, *(EXPORT_NAMES[name] for name in self.options.export if name != "pts")]
+        )
+        plan = Plan(session.engine.batch(images if saved is None else images[rows]), saved)
+        if not self._folders:
+            return plan
+        files = output_names(images.names, images.parts.tolist(), ".png", output.is_caseless)
+        return replace(plan, names=claim_files(output, self._folders, pick(files, rows), saved))
+
+    def learn(self, session: Session) -> LandmarkModel:
+        return self.model
+
+    def apply(self, session: Session, model: LandmarkModel, plan: Plan) -> Fits:
+        """A table that is kept, and perhaps corrected, decides the landmarks. Only the parameters are fitted again."""
+        saved, writer = cast(Fits | None, plan.saved), None
+        if plan.names is not None and any(plan.names):
+            folders = tuple(session.output.staging / name for name in self._folders)
+            writer = FileWriter(folders, partial(_pictures, model, self._folders))
+        if saved is not None and writer is None and session.keeps(PARAMETERS):
+            return saved
+        return deliver(session, "fit", plan, Checkpoint(Fits), writer, partial(_fit, model), saved)
+
+    def publish(self, session: Session, model: LandmarkModel, plan: Plan, results: Fits) -> Summary:
+        output, images = session.output, plan.images
+        require_readable(images, results)
+        summary = summarise(images, results, self.listing.notes)
+        if not output.keeps(REPORT):
+            output.write({REPORT: fit_report(session.engine, model, images, results, summary)})
+        for name in self.options.export:
+            files = encode_landmarks(EXPORT_NAMES[name], _landmarks(model, images, results), output.is_caseless)
+            output.claim_missing(files)
+            output.write({name: data for name, data in files.items() if not output.keeps(name)})
+        if not output.keeps(PARAMETERS):
+            write_parameters(output.staging / PARAMETERS, images, results)
+        if not output.keeps(LANDMARKS):
+            write_fitted_landmarks(output.staging / LANDMARKS, images, results, model.names)
+        return summary
+
+    @property
+    def _folders(self) -> list[str]:
+        return [MODEL_IMAGES] * self.options.model_images + [NORMALISED_IMAGES] * self.options.normalised_images
 
 
-def read_for_fit(images: Collection, colour: bool = False) -> tuple[list[WorkingImage], Reading]:
-    return read_pictures(images, BUDGET, colour, CONTEXT)
-
-
-def fit_here(model: Model, images: Collection) -> Fit:
-    """With no engine."""
-    return _fit(model, *read_for_fit(images))
-
-
-def fit_all(
-    engine: Engine, model: Model, work: Work, drawings: Drawings | None = None, names: Array | None = None
-) -> Fit:
-    return engine.map(
-        "fit",
-        partial(_fit_chunk, model, drawings),
-        replace(work, rows=names),
-        Fit,
-        drawings.holds if drawings else None,
-    )
-
-
-def _fit_chunk(model: Model, drawings: Drawings | None, chunk: Chunk) -> Fit:
-    pictures, reading = read_for_fit(chunk.images)
-    result = _fit(model, pictures, reading)
-    if drawings:
-        for picture, row in zip(pictures, np.flatnonzero(reading.readable), strict=True):
-            if drawings.models:
-                image = model_image(model.pose, model.texture, result.alpha[row], result.gamma[row], ZOOM)
-                (drawings.models / chunk.rows[row]).put(encode(Raster(image), "png"))
-            if drawings.normalised:
-                image = normalised_images(model.pose, [picture], as_complex(result.landmarks[row])[None], ZOOM)[0]
-                (drawings.normalised / chunk.rows[row]).put(encode(Raster(image), "png"))
-    return result
-
-
-def _fit(model: Model, pictures: list[WorkingImage], reading: Reading) -> Fit:
+def _fit(model: LandmarkModel, batch: Batch[Collection], saved: Fits | None) -> Fits:
+    images, info = read_working_images(batch.items, PIXEL_FORMAT)
     blank = WorkingImage(np.zeros((8, 8), np.uint8), np.eye(3), np.array([0.0, 0, 8, 8]), (8, 8))
-    state, quality, _ = take(
-        fit(model, pictures or [blank]), slice(len(pictures))
-    )  # the blank gives the columns' shapes
-    doubts = np.full(len(pictures), "", object)
-    for row in np.flatnonzero(quality < POOR):
-        doubts[row] = BLANK if pictures[row].is_blank else WEAK
-    dffs = state.text * model.typical.text * np.sqrt(len(model.texture.mean))
-    columns = as_pairs(state.shapes), state.alpha, state.gamma, state.s, state.feat, state.text, dffs, state.steps
-    return Fit(*reading.verdicts(quality, doubts), *(spread(column, reading.readable) for column in columns))
+    fitted = fit(model, images) if images else fit(model, [blank])[:0]  # the blank gives the columns their shapes
+    states, doubts = fitted.states, np.full(len(images), "", object)
+    for row in np.flatnonzero(fitted.quality < MIN_QUALITY):
+        doubts[row] = BLANK if images[row].is_blank else WEAK
+    dffs = states.text * model.typical_text * np.sqrt(len(model.texture.mean))
+    columns = (
+        as_pairs(states.shapes),
+        states.alpha,
+        states.gamma,
+        states.s,
+        states.feat,
+        states.text,
+        dffs,
+        states.steps,
+    )
+    fits = Fits(*info.result_columns(fitted.quality, doubts), *(spread(column, info.readable) for column in columns))
+    return fits if saved is None else replace(fits, status=saved.status, reason=saved.reason, landmarks=saved.landmarks)
+
+
+def _pictures(
+    model: LandmarkModel, folders: list[str], original: Original, fits: Fits, row: int
+) -> tuple[Size, list[Data]]:
+    """The image as the model draws it, and with its pose taken out."""
+    pictures = []
+    if MODEL_IMAGES in folders:
+        pictures.append(model_image(model.pose, model.texture, fits.alpha[row], fits.gamma[row], ZOOM))
+    if NORMALISED_IMAGES in folders:
+        image, shape = original.working_image(PIXEL_FORMAT), as_complex(fits.landmarks[row, None])
+        pictures.append(normalised_images(model.pose, [image], shape, ZOOM)[0])
+    return fits.sizes[row], [encode(Raster(picture), "png") for picture in pictures]
+
+
+def _landmarks(model: LandmarkModel, images: Collection, fits: Fits) -> Landmarks:
+    shapes = [
+        Shape(
+            str(images.keys[row]),
+            fits.landmarks[row],
+            part=int(images.parts[row]),
+            size=tuple(fits.sizes[row].tolist()),
+        )
+        for row in np.flatnonzero(fits.readable)
+    ]
+    return Landmarks(shapes, model.names, tuple(map(tuple, model.pose.segments.tolist())))

@@ -1,79 +1,50 @@
-"""Align images with a funnel: one pass that decodes, searches and, if there is a writer, writes."""
+"""`funnel`: align new images with a funnel."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-import numpy as np
-
-from dfunnel.congeal.funnel import Poses
-from dfunnel.congeal.model import Model
-from dfunnel.geometry.matrices import Array
-from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.images.collection import Collection
-from dfunnel.jobs.congeal import Congealed
-from dfunnel.pipeline.pictures import Copies, Reading, read_pictures
-from dfunnel.pipeline.writers import Writer
-from dfunnel.results import BLANK, Alignment
-from dfunnel.rows import spread, take
-from dfunnel.runtime.chunks import Chunk, Work
-from dfunnel.runtime.engine import Engine
+from dfunnel.congeal.funnel import Funnel
+from dfunnel.files.location import Location
+from dfunnel.images.listing import Listing
+from dfunnel.pipeline.funnelling import funnel_all, funnelling_identity, plan_funnelling, publish_funnelled
+from dfunnel.pipeline.job import Job
+from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.session import Session
+from dfunnel.results import Alignments, Summary
+from dfunnel.settings import ImageOptions
+from dfunnel.store.models import Loaded
 
 
-def align(model: Model, images: Collection) -> Alignment:
-    """Here and now, with no engine."""
-    pictures, reading = read_pictures(images)
-    return _alignment(model, pictures, reading, model.funnel.align(pictures))
+@dataclass(frozen=True)
+class FunnelJob(Job[Funnel, Alignments]):
+    funnel: Funnel
+    options: ImageOptions = field(default_factory=ImageOptions)
+    saved: Loaded[Funnel] | None = None  # where it came from, for a command
 
+    @classmethod
+    def with_saved(
+        cls, listing: Listing, saved: Loaded[Funnel], framing: dict[str, Any], options: ImageOptions
+    ) -> Self:
+        """`framing` holds what the user chose to change of the funnel's own."""
+        return cls(listing, replace(saved.model, framing=replace(saved.model.framing, **framing)), options, saved)
 
-def funnel(
-    engine: Engine, model: Model, work: Work, writer: Writer | None = None, names: Array | None = None
-) -> Alignment:
-    return engine.map(
-        "funnel",
-        partial(_funnel, model, writer),
-        replace(work, rows=(names,)),
-        Alignment,
-        writer.holds if writer else None,
-    )
+    @property
+    def identity(self) -> dict[str, Any]:
+        digest = self.saved and self.saved.digest
+        return {"command": "funnel", "funnel_digest": digest} | funnelling_identity(self.funnel.framing, self.options)
 
+    @property
+    def inputs(self) -> list[Location]:
+        return [self.saved.location] if self.saved else []
 
-def finish(
-    engine: Engine,
-    model: Model,
-    congealed: Congealed,
-    work: Work,
-    writer: Writer | None = None,
-    names: Array | None = None,
-) -> Alignment:
-    """Congealed images have been through the funnel already, and need only the second pass."""
-    work = replace(work, rows=(names, congealed.reading, congealed.first_pass))
-    return engine.map(
-        "second pass",
-        partial(_finish, model, congealed.copies, writer),
-        work,
-        Alignment,
-        writer.holds if writer else None,
-    )
+    def check(self, session: Session) -> Plan:
+        return plan_funnelling(session, self.listing.images, self.options, self.funnel.canvas.size, crop=False)
 
+    def learn(self, session: Session) -> Funnel:
+        return self.funnel
 
-def _funnel(model: Model, writer: Writer | None, chunk: Chunk) -> Alignment:
-    alignment = align(model, chunk.images)
-    return writer.write(chunk, chunk.rows[0], alignment) if writer else alignment
+    def apply(self, session: Session, model: Funnel, plan: Plan) -> Alignments:
+        return funnel_all(session, model, plan, self.options)
 
-
-def _finish(model: Model, copies: Copies, writer: Writer | None, chunk: Chunk) -> Alignment:
-    names, reading, first = chunk.rows
-    pictures = copies.pictures(replace(chunk, members=np.flatnonzero(reading.readable)))
-    alignment = _alignment(model, pictures, reading, model.funnel.second_pass(pictures, take(first, reading.readable)))
-    return writer.write(chunk, names, alignment) if writer else alignment
-
-
-def _alignment(model: Model, pictures: list[WorkingImage], reading: Reading, result: Poses) -> Alignment:
-    doubts, readable = model.funnel.doubts(result), reading.readable
-    for row in np.flatnonzero(doubts != ""):
-        if pictures[row].is_blank:
-            doubts[row], result.poses[row] = BLANK, np.eye(3)
-    matrices = model.matrices(reading.boxes[readable], result)
-    return Alignment(
-        *reading.verdicts(result.scores, doubts), spread(matrices, readable), spread(result.views, readable)
-    )
+    def publish(self, session: Session, model: Funnel, plan: Plan, results: Alignments) -> Summary:
+        return publish_funnelled(session, model, plan, results, self.options, self.listing.notes)

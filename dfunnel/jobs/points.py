@@ -1,70 +1,93 @@
-"""The `points` command: carry annotations into a run's aligned frame, or back to the originals."""
+"""`points`: carry annotations into a run's aligned frame, or back to the originals."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfunnel.annotations.landmarks import Shape, read_landmarks, write_landmarks
-from dfunnel.annotations.landmarks.match import Rows
+from dfunnel.annotations.landmarks import Landmarks, Shape, encode_landmarks, read_landmarks
+from dfunnel.annotations.landmarks.match import ShapeMatcher
 from dfunnel.annotations.transforms import read_transforms
-from dfunnel.errors import require
+from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
-from dfunnel.files.names import folded, output_names, stem
-from dfunnel.geometry.matrices import Size, square
-from dfunnel.images.collection import WHOLE, Collection
-from dfunnel.images.encode import SUFFIXES
-from dfunnel.results import UNREADABLE, Alignment
-from dfunnel.store.run import finished_run
-from dfunnel.text import count
+from dfunnel.files.names import WHOLE, folded, stem
+from dfunnel.files.walk import is_litter
+from dfunnel.geometry.matrices import Size
+from dfunnel.images.collection import Collection
+from dfunnel.images.naming import names_as_written
+from dfunnel.results import Alignments
+from dfunnel.store.manifest import Manifest, writer_of
+from dfunnel.store.record import aligned_frame
 
 
-def carry_points(run: Location, source: Location, target: Location, inverse: bool, overwrite: bool) -> list[str]:
-    record, canvas = finished_run(run)
-    require(target.path != source.path, f"{target} is the input; name another file")
-    require(
-        overwrite or target.is_vacant(),
-        f"{target} exists; use --overwrite to replace it",
-    )
-    (images, alignment), landmarks = read_transforms(run), read_landmarks(source)
-    aligned_names = output_names(images.names, images.parts.tolist(), SUFFIXES.get(record.job.get("format", "")))
-    if inverse:
-        pairs = _from_aligned(landmarks.shapes, images, alignment, aligned_names)
-    else:
-        rows = Rows(images.names, images.parts, alignment.boxes)
-        pairs = [(shape, rows.choose(shape, rows.of_file(shape))) for shape in landmarks.shapes]
+@dataclass(frozen=True)
+class Carried:
+    written: int  # annotations
+    left_out: int  # of images that the run could not read
+
+
+def carry_points(run: Location, source: Location, target: Location, inverse: bool, overwrite: bool) -> Carried:
+    canvas, _ = aligned_frame(run)
+    _check_target(source, target, overwrite)
+    (images, alignments, _), landmarks = read_transforms(run), read_landmarks(source)
     # A table keys its rows by file and part, as transforms.csv does; the other formats must name a real image.
-    names = images.names if inverse or target.suffix == ".csv" else aligned_names
-    shapes = []
+    names_aligned = not inverse and target.suffix != ".csv"
+    files = names_as_written(images, Manifest(run).entries) if inverse or names_aligned else []
+    if inverse:
+        pairs = _from_aligned(landmarks.shapes, images, alignments, files)
+    else:
+        matcher = ShapeMatcher(images.names, images.parts, alignments.boxes)
+        pairs = [(shape, matcher.row(shape)) for shape in landmarks.shapes]
+
+    shapes, readable = [], alignments.readable
     for shape, row in pairs:
-        if alignment.status[row] != UNREADABLE:
-            original: Size = tuple(alignment.sizes[row].tolist())
-            matrix = square(alignment.matrices[row])
-            part = WHOLE if names is aligned_names else int(images.parts[row])
+        if readable[row]:
+            original: Size = tuple(alignments.sizes[row].tolist())
             start, end = (canvas, original) if inverse else (original, canvas)
-            shapes.append(
-                shape.in_pixels(start).moved(np.linalg.inv(matrix) if inverse else matrix, names[row], part, end)
-            )
+            file, part = (files[row], WHOLE) if names_aligned else (images.keys[row], int(images.parts[row]))
+            shapes.append(shape.in_pixels(start).warped(alignments.warps[row], inverse, file, part, end))
     require(shapes, "the run could read none of the annotated images")
-    write_landmarks(target, replace(landmarks, shapes=shapes))
-    lost = [f"Left out {count(len(pairs) - len(shapes), 'annotation')} of images that the run could not read."]
-    return [f"Wrote {count(len(shapes), 'annotation')} to {target}.", *lost * (len(shapes) < len(pairs))]
+    _publish(target, replace(landmarks, shapes=shapes))
+    return Carried(len(shapes), len(pairs) - len(shapes))
+
+
+def _check_target(source: Location, target: Location, overwrite: bool) -> None:
+    real = Location(target.real_path) if target.is_local else target
+    sources = {each.real_path for each in (source, *(source / name for name in source.files()))}
+    is_input = any(path == real.path or path.startswith(f"{real.path}/") for path in sources)
+    require(not is_input, f"{target} {'holds' if target.is_folder() else 'is'} the input; name another output")
+    for each in (target, real):
+        if folder := writer_of(each):
+            raise Refusal(f"{target} is one of the results in {folder}; name another output")
+    require(overwrite or target.is_vacant(), f"{target} exists; use --overwrite to replace it")
+    wanted = "a file" if target.suffix else "a folder"
+    require(target.is_vacant() or target.is_folder() != bool(target.suffix), f"{target} exists, and is not {wanted}")
+
+
+def _publish(target: Location, landmarks: Landmarks) -> None:
+    files = encode_landmarks(target.name, landmarks)
+    others = [name for name in target.files() if name.lower().endswith(".pts") and f"{target.name}/{name}" not in files]
+    if others := [name for name in others if not is_litter(name.rpartition("/")[2])]:
+        raise Refusal(
+            f"{target} holds other landmarks, such as {min(others)}, which would mix with these; name a new folder"
+        )
+    target.parent.write_all(files)
 
 
 def _from_aligned(
-    shapes: list[Shape], images: Collection, alignment: Alignment, aligned_names: list[str]
+    shapes: list[Shape], images: Collection, alignments: Alignments, files: list[str]
 ) -> list[tuple[Shape, int]]:
     """Each shape's row, by the original's name or the aligned image's. Shapes on the mean image go to all its view."""
-    originals, aligned = Rows(images.names, images.parts, None), Rows(aligned_names, images.parts, None)
+    originals, aligned = ShapeMatcher(images.names, images.parts, None), ShapeMatcher(files, images.parts, None)
     pairs = []
     for shape in shapes:
-        known = shape.file in originals.catalogue.names
-        if (
-            not known
-            and folded(stem(shape.file or "mean")).rpartition("/")[2] == "mean"
-            and not originals.catalogue.find("mean", shape.where)
-        ):
-            pairs += [(shape, row) for row in np.flatnonzero(alignment.view == 0).tolist()]
+        if shape.file in originals.catalogue.rows:
+            pairs.append((shape, originals.row(shape)))
+        elif _is_on_mean(shape) and not originals.catalogue.find("mean", shape.where):
+            pairs += [(shape, row) for row in np.flatnonzero(alignments.view == 0).tolist()]
         else:
-            rows = aligned if not known and aligned.catalogue.find(shape.file, shape.where) else originals
-            pairs.append((shape, rows.choose(shape, rows.of_file(shape))))
+            pairs.append((shape, (aligned if aligned.knows(shape) else originals).row(shape)))
     return pairs
+
+
+def _is_on_mean(shape: Shape) -> bool:
+    return not shape.file or folded(stem(shape.file)).rpartition("/")[2] == "mean"

@@ -1,1 +1,1 @@
-"""The HTML report, the live dashboard page, and their figures."""
+"""For people: the reports, the live page, their figures, and the sentences of a summary."""

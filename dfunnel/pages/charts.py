@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dfunnel.results import POOR, Results
+from dfunnel.results import OK, Results
 
 BINS = 40
 
@@ -29,12 +29,12 @@ def entropy_chart(levels: list[list[float]]) -> dict[str, Any] | None:
     }
 
 
-def quality_chart(verdicts: Results) -> dict[str, Any] | None:
-    quality = verdicts.quality[verdicts.readable]
+def quality_chart(results: Results) -> dict[str, Any] | None:
+    quality = results.quality[results.readable]
     if not len(quality):
         return None
     counts, edges = np.histogram(quality, BINS, (min(quality.min(), 0), max(quality.max(), 0.01)))
-    poor = np.histogram(verdicts.quality[verdicts.status == POOR], edges)[0]
+    poor = np.histogram(results.quality[results.readable & (results.status != OK)], edges)[0]
     heights = np.where([counts, poor], np.maximum(100 * np.array([counts, poor]) / counts.max(), 2), 0)
     bars = [(100 * i / BINS, float(total), float(bad)) for i, (total, bad) in enumerate(heights.T)]
     return {

@@ -5,20 +5,20 @@ from typing import Any
 import cv2
 import numpy as np
 
-from dfunnel.ftsm.fit import State
-from dfunnel.ftsm.linear import as_pairs
-from dfunnel.ftsm.model import Model
+from dfunnel.ftsm.fit import FitStates
+from dfunnel.ftsm.model import LandmarkModel
 from dfunnel.ftsm.texture import model_image, normalised_images
-from dfunnel.geometry.matrices import Array, move
+from dfunnel.geometry.matrices import as_pairs, move
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.pages import figures
 from dfunnel.pages.page import Findings, report
+from dfunnel.rows import Array
 
 SIDE, ZOOM = 220, 2
 SHOWN_POSES, SHOWN_TEXTURES = 4, 8
 
 
-def fit_page(findings: Findings, model: Model, stories: list[dict[str, Any]]) -> str:
+def fit_page(findings: Findings, model: LandmarkModel, stories: list[dict[str, Any]]) -> str:
     texture = model.texture
     eigenfaces = [
         cv2.resize(image * texture.mask, None, fx=ZOOM, fy=ZOOM)
@@ -34,29 +34,29 @@ def fit_page(findings: Findings, model: Model, stories: list[dict[str, Any]]) ->
     )
 
 
-def pose_strip(model: Model, component: int) -> list[Array]:
+def pose_strip(model: LandmarkModel, component: int) -> list[Array]:
     """The mean texture, from two standard deviations one way along a pose component to two the other."""
     unit, alpha = np.eye(len(model.pose.spreads))[component] * model.pose.spreads, np.zeros(len(model.texture.spreads))
     return [model_image(model.pose, model.texture, alpha, unit * amount, ZOOM) for amount in range(-2, 3)]
 
 
-def landmark_tile(picture: WorkingImage, points: Array, around: Array | None = None) -> Array:
-    view, to_view = figures.round_points(picture, points if around is None else around, 0.25, SIDE)
-    return figures.marked(view, move(to_view, points))
+def landmark_tile(image: WorkingImage, points: Array, around: Array | None = None) -> Array:
+    tile, to_tile = figures.round_points(image, points if around is None else around, 0.25, SIDE)
+    return figures.marked(tile, move(to_tile, points))
 
 
-def story(model: Model, picture: WorkingImage, states: list[State]) -> dict[str, Any]:
+def story(model: LandmarkModel, image: WorkingImage, states: list[FitStates]) -> dict[str, Any]:
     """One fit: its start and its accepted steps, and the model's account of where it ended."""
     last = states[-1]
     around = as_pairs(last.shapes[0])
     return {
         "steps": [
             (
-                landmark_tile(picture, as_pairs(state.shapes[0]), around),
+                landmark_tile(image, as_pairs(state.shapes[0]), around),
                 f"{f'Step {step}' if step else 'Start'}: S = {state.s[0]:.2f}",
             )
             for step, state in enumerate(states)
         ],
         "model": model_image(model.pose, model.texture, last.alpha[0], last.gamma[0], ZOOM),
-        "normalised": normalised_images(model.pose, [picture], last.shapes, ZOOM)[0],
+        "normalised": normalised_images(model.pose, [image], last.shapes, ZOOM)[0],
     }

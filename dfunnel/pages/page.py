@@ -2,6 +2,8 @@
 
 import functools
 import platform
+import shlex
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,16 +15,18 @@ import numpy as np
 import zarr
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from dfunnel import __version__
-from dfunnel.geometry.matrices import Array
-from dfunnel.images.collection import WHOLE, Collection
+from dfunnel.files.names import WHOLE
+from dfunnel.images.collection import Collection
 from dfunnel.pages.charts import quality_chart
 from dfunnel.pages.figures import uri
-from dfunnel.results import OK, POOR, Results
-from dfunnel.text import printable
+from dfunnel.pages.summary import sentences
+from dfunnel.results import OK, POOR, Results, Summary
+from dfunnel.rows import Array
+from dfunnel.text import printable, redact
+from dfunnel.version import __version__
 
-WORST, TYPICAL, BEST = 18, 6, 6
-LISTED = 200  # images that need checking, by name
+WORST, TYPICAL, BEST = 18, 6, 6  # images shown: whole rows of the page
+LISTED = 200  # images that need checking, by name, so that the page stays small
 
 
 @functools.cache
@@ -38,10 +42,10 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def choose_examples(verdicts: Results) -> dict[str, Array]:
+def choose_examples(results: Results) -> dict[str, Array]:
     """The rows to show under each heading, worst first."""
-    readable = np.flatnonzero(verdicts.readable)
-    order = readable[np.lexsort((verdicts.quality[readable], verdicts.status[readable] == OK))]
+    readable = np.flatnonzero(results.readable)
+    order = readable[np.lexsort((results.quality[readable], results.status[readable] == OK))]
     worst, rest = np.split(order, [min(WORST, (len(order) + 1) // 2)])
     rest, best = np.split(rest, [len(rest) - min(BEST, len(rest) // 2)])
     middle = max(0, min(len(order) // 2 - len(worst), len(rest)) - TYPICAL // 2)
@@ -53,40 +57,39 @@ class Findings:
     """What every report shows."""
 
     images: Collection
-    verdicts: Results
+    results: Results
     tiles: Mapping[int, tuple[Array, ...]]  # pictures of the rows that `choose_examples` chose
-    summary: list[str]
-    command: str
+    summary: Summary
 
 
 def report(template: str, findings: Findings, **values: Any) -> str:
-    images, verdicts, summary = findings.images, findings.verdicts, findings.summary
+    images, results, summary = findings.images, findings.results, findings.summary
 
     def entry(row: int) -> dict[str, Any]:
         part = "" if images.parts[row] == WHOLE else f" (part {images.parts[row]})"
-        verdict = {"status": verdicts.status[row], "reason": verdicts.reason[row], "quality": verdicts.quality[row]}
+        verdict = {"status": results.status[row], "reason": results.reason[row], "quality": results.quality[row]}
         return {"name": f"{images.keys[row]}{part}", "tiles": findings.tiles.get(row, ()), **verdict}
 
-    unreadable, poor = np.flatnonzero(~verdicts.readable), np.flatnonzero(verdicts.status == POOR)
+    unreadable, poor = np.flatnonzero(~results.readable), np.flatnonzero(results.status == POOR)
     libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, cv2, numba, dask, zarr))
     return render(
         template,
-        summary=summary,
-        worked=np.mean(verdicts.status == OK) >= 0.8 and not any("run again" in line for line in summary),
+        summary=sentences(summary),
+        worked=summary.worked,
         galleries={
             title: [entry(row) for row in rows.tolist()]
-            for title, rows in choose_examples(verdicts).items()
+            for title, rows in choose_examples(results).items()
             if len(rows)
         },
-        failures=[entry(row) for row in (*unreadable[:LISTED], *poor[verdicts.quality[poor].argsort()[:LISTED]])],
+        failures=[entry(row) for row in (*unreadable[:LISTED], *poor[results.quality[poor].argsort()[:LISTED]])],
         failed=len(unreadable) + len(poor),
-        histogram=quality_chart(verdicts),
-        command=findings.command,
+        histogram=quality_chart(results),
+        command=shlex.join(["dfunnel", *map(redact, sys.argv[1:])]),
         versions=f"dfunnel {__version__}, Python {platform.python_version()}, {libraries}",
         **values,
     )
 
 
-def notebook(verdicts: Results | None, title: str = "", pictures: dict[str, Array] | None = None) -> str:
-    histogram = quality_chart(verdicts) if verdicts else None
-    return render("notebook.html", title=title or repr(verdicts)[1:-1], histogram=histogram, pictures=pictures or {})
+def notebook(results: Results | None, title: str = "", pictures: dict[str, Array] | None = None) -> str:
+    histogram = quality_chart(results) if results else None
+    return render("notebook.html", title=title or repr(results)[1:-1], histogram=histogram, pictures=pictures or {})

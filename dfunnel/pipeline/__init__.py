@@ -1,1 +1,1 @@
-"""What every job is made of: check, learn, apply, publish."""
+"""The steps that the jobs share. `job.py` runs them: check, learn, apply, publish."""

@@ -1,24 +1,20 @@
-"""The first lines of every job's closing summary."""
+"""What every job's summary holds."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from dfunnel.errors import require
 from dfunnel.images.collection import Collection
-from dfunnel.results import Results
+from dfunnel.results import Results, Summary
 
-SHOWN = 3  # unreadable files, by name
-
-
-def require_readable(images: Collection, verdicts: Results) -> None:
-    require(verdicts.readable.any(), f"none of the images can be read ({images.keys[0]}: {verdicts.reason[0]})")
+NAMED_FAULTS = 3  # unreadable files: a terminal has room for a few, and the table has them all
 
 
-def verdict_lines(images: Collection, verdicts: Results) -> list[str]:
-    unreadable = np.flatnonzero(~verdicts.readable)
-    lines = [
-        f"{verdicts.tally}.",
-        *(f"Unreadable: {images.keys[row]}: {verdicts.reason[row]}." for row in unreadable[:SHOWN]),
-    ]
-    return lines + [f"The table gives the reasons for the other {len(unreadable) - SHOWN:,}."] * (
-        len(unreadable) > SHOWN
-    )
+def require_readable(images: Collection, results: Results) -> None:
+    require(results.readable.any(), f"none of the images can be read ({images.keys[0]}: {results.reason[0]})")
+
+
+def summarise(images: Collection, results: Results, notes: Sequence[str]) -> Summary:
+    faults = [[str(images.keys[row]), results.reason[row]] for row in np.flatnonzero(~results.readable)[:NAMED_FAULTS]]
+    return Summary(results.counts, faults, notes=[f"Note: {note}." for note in notes])

@@ -1,61 +1,62 @@
-"""Write aligned images: as files, or as one array."""
+"""Write a file for each image."""
 
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from dfunnel.errors import Unreadable
 from dfunnel.files.location import Location
-from dfunnel.files.names import output_names
-from dfunnel.geometry.matrices import Array
-from dfunnel.images.encode import SUFFIXES, encode
-from dfunnel.pipeline.folder import Job
-from dfunnel.pipeline.resample import Resampler
-from dfunnel.pipeline.stack import StackWriter
-from dfunnel.results import Alignment
-from dfunnel.runtime.chunks import Chunk, Work
-from dfunnel.store.run import Run
+from dfunnel.geometry.matrices import Size
+from dfunnel.images.collection import Collection
+from dfunnel.images.original import Original
+from dfunnel.pipeline.delivery import Written
+from dfunnel.results import Results
+from dfunnel.rows import Array
+from dfunnel.runtime.batch import Batch
 
-FORMATS = (*SUFFIXES, "zarr")
-FILES = "aligned"
+R = TypeVar("R", bound=Results)
+Data: TypeAlias = bytes | memoryview
+# Gives the size of a row's original, and the contents of its files. Raises `Unreadable`.
+Renderer: TypeAlias = Callable[[Original, R, int], tuple[Size, list[Data]]]
 
 
 @dataclass(frozen=True)
-class FileWriter:
-    resample: Resampler
-    folder: Location
-    format: str | None
+class FileWriter(Generic[R]):
+    folders: tuple[Location, ...]  # each of which gets a file of the row's name
+    render: Renderer[R]
 
-    def write(self, chunk: Chunk, names: Array, alignment: Alignment) -> Alignment:
-        aligned = self.resample(chunk.images, alignment)
-        files = ((self.folder / names[row], encode(raster, self.format, labels)) for row, raster, labels in aligned)
-        list(self.folder.each(lambda file: file[0].put(file[1]), files))
-        return alignment
+    def write(self, batch: Batch[Collection], names: Array, results: R) -> Written:
+        written = Written.nothing(names, results)
+        list(self.folders[0].each(lambda file: file[0].put(file[1]), self._files(batch.items, results, written)))
+        for folder in self.folders:  # an earlier attempt may have been able to read more
+            folder.remove_files(names[(names != "") & (written.checksums < 0)].tolist())
+        return written
 
-    def holds(self, chunk: Chunk, alignment: Alignment) -> bool:
-        """Whether what an earlier attempt wrote for this chunk is still there."""
-        return all(self.folder.each(lambda name: (self.folder / name).exists(), chunk.rows[0][alignment.readable]))
+    def holds(self, batch: Batch[Collection], written: Written) -> bool:
+        """An object store keeps a file whole or not at all. After a power cut, a disk may keep only its name."""
 
-    def publish(self, run: Run) -> None:
-        run.publish(FILES)
+        def is_whole(row: int) -> bool:
+            files = [folder / written.names[row] for folder in self.folders]
+            return all(file.exists() for file in files) and (
+                not files[0].is_local or _checksum([file.read() for file in files]) == written.checksums[row]
+            )
+
+        return all(self.folders[0].each(is_whole, np.flatnonzero(written.checksums >= 0).tolist()))
+
+    def _files(self, images: Collection, results: R, written: Written) -> Iterator[tuple[Location, Data]]:
+        rows = np.flatnonzero((written.names != "") & results.readable)
+        for row, original in zip(rows.tolist(), images[rows].originals(), strict=True):
+            try:
+                written.sizes[row], contents = self.render(original, results, row)
+            except Unreadable as error:
+                written.faults[row] = str(error)
+                continue
+            written.checksums[row] = _checksum(contents)
+            yield from zip((folder / written.names[row] for folder in self.folders), contents, strict=True)
 
 
-Writer: TypeAlias = FileWriter | StackWriter
-
-
-def prepare_writer(job: Job, work: Work, resample: Resampler, format: str | None) -> tuple[Writer, Array]:
-    """The writer, and each row's name in its output."""
-    if format == "zarr":
-        return StackWriter.prepare(job, work, resample)
-    run, images = job.run, work.images
-    suffix = SUFFIXES[format] if format else _suffix_for(images.origin)
-    names = output_names(images.names, images.parts.tolist(), suffix, run.is_caseless)
-    run.claim(f"{FILES}/{name}" for name in names)
-    return FileWriter(resample, run.staging(FILES), format), np.array(names, object)
-
-
-def _suffix_for(origin: Any) -> str | None:
-    """Files keep their own. The images of an array have none."""
-    if isinstance(origin, Location):
-        return None
-    return ".png" if origin.dtype in (np.bool_, np.uint8, np.uint16) and np.prod(origin.shape[3:]) <= 4 else ".tif"
+def _checksum(contents: list[Data]) -> int:
+    return sum(map(zlib.crc32, contents))

@@ -1,1 +1,1 @@
-"""Dask: the cluster, mapping and reducing over chunks, progress, and the dashboard."""
+"""Map and reduce over rows on Dask, with checkpoints, crash isolation and progress. It knows nothing of images."""

@@ -1,20 +1,19 @@
 """Find a Dask cluster to run on, or start one inside this process."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-import cv2
 import dask
 import numpy as np
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security
+from distributed import Client, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
-from threadpoolctl import threadpool_limits
 
 from dfunnel.errors import Refusal, require, require_range
 from dfunnel.files.location import Location
+from dfunnel.threads import shared_context, single_threaded
 
 _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "1TB",  # a model is sent as a task, on purpose
@@ -58,51 +57,55 @@ def reuse_memory() -> None:
     np.empty(30_000_000, np.uint8)
 
 
+@dataclass(frozen=True)
+class Connection:
+    client: Client
+    is_own: bool  # whether the cluster is threads of this process
+    close: Callable[[], None]  # closes whatever was opened for it; a second call does nothing
+
+
 @contextmanager
-def single_threaded() -> Iterator[None]:
-    """Each task has one core: OpenCV and BLAS must not start threads of their own inside it."""
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
+def connect(resources: Resources) -> Iterator[Connection]:
+    reuse_memory()
+    with single_threaded(), _configured(), ExitStack() as stack:
+        configured = dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
+        if not resources.scheduler and (client := open_client()):
+            yield Connection(client, False, stack.close)
+        elif address := resources.scheduler or (resources.workers is None and configured):
+            stack.enter_context(_dask_silent())
+            yield Connection(stack.enter_context(_remote_client(address)), False, stack.close)
+        else:
+            stack.enter_context(_dask_silent())
+            stack.enter_context(_configured_for_threads())
+            cluster = stack.enter_context(_threaded_cluster(resources.workers or CPU_COUNT))
+            yield Connection(stack.enter_context(Client(cluster, set_as_default=False)), True, stack.close)
+
+
+def _threaded_cluster(threads: int) -> SpecCluster:
+    """Threads that talk within the process open no port that would run another user's code. `LocalCluster` cannot keep
+    the worker's web server on loopback without loading Bokeh, which dashboard.py puts off until someone looks."""
+    security = Security(require_encryption=False)  # whatever is configured for other clusters
+    shared = {"protocol": "inproc://", "security": security, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    scheduler = {"cls": Scheduler, "options": shared | {"port": 0}}
+    worker = {"cls": Worker, "options": shared | {"nthreads": threads, "memory_limit": 0}}
+    return SpecCluster({"threads": worker}, scheduler, security=security)
+
+
+@shared_context
+def _configured() -> Iterator[None]:
+    with dask.config.set(_CONFIG):
+        yield
+
+
+@shared_context
+def _configured_for_threads() -> Iterator[None]:
+    address = inproc.global_manager._ip
+    inproc.global_manager._ip = address or "127.0.0.1"  # or Dask would probe an outside address to learn this machine's
     try:
-        with threadpool_limits(1):
+        with dask.config.set(_LOCAL_CONFIG):
             yield
     finally:
-        cv2.setNumThreads(threads)
-
-
-@contextmanager
-def connect(resources: Resources) -> Iterator[tuple[Client, bool]]:
-    """A client, and whether its cluster is our own. Whatever is opened here is closed here."""
-    reuse_memory()
-    with ExitStack() as stack:
-        stack.enter_context(single_threaded())
-        stack.enter_context(dask.config.set(_CONFIG))
-        if not resources.scheduler and (client := open_client()):
-            yield client, False
-            return
-        stack.enter_context(_dask_silent())
-        configured = dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
-        if address := resources.scheduler or (resources.workers is None and configured):
-            yield stack.enter_context(_remote_client(address)), False
-            return
-        stack.enter_context(dask.config.set(_LOCAL_CONFIG))
-        # Threads that talk within the process open no port that would run another user's code. Left to itself,
-        # Dask would probe an outside address to learn this machine's.
-        inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
-        cluster = LocalCluster(
-            n_workers=1,
-            threads_per_worker=resources.workers or CPU_COUNT,
-            processes=False,
-            protocol="inproc://",
-            security=Security(require_encryption=False),  # whatever is configured for other clusters
-            memory_limit=0,
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},  # see dashboard.py
-            silence_logs=False,
-        )
-        stack.enter_context(cluster)
-        yield stack.enter_context(Client(cluster, set_as_default=False)), True
+        inproc.global_manager._ip = address
 
 
 def _remote_client(address: str) -> Client:
@@ -117,7 +120,7 @@ def _remote_client(address: str) -> Client:
         ) from None
 
 
-@contextmanager
+@shared_context
 def _dask_silent() -> Iterator[None]:
     """Every fault reaches the user as one message of ours."""
     loggers = [

@@ -1,23 +1,22 @@
 """A live dfunnel page on the scheduler's web server, next to Dask's own.
 
 The client draws the page and the scheduler only serves it, so this is the same for a local and a remote cluster. Its
-address holds a secret, because it shows file names and pictures and Dask's server has no login.
+address holds a secret, because it shows what the job is working on and Dask's server has no login.
 """
 
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from distributed import Client
 from tornado import web
 
-from dfunnel.pages.live import live_page
+from dfunnel.runtime.cluster import Connection
 from dfunnel.runtime.progress import Progress
 
-REFRESH = 1.0  # seconds
+REFRESH = 1.0  # seconds: as often as the page asks
 _PAGES: dict[str, str] = {}  # on the scheduler: each running job's page, by its secret
 
 
@@ -62,16 +61,19 @@ def _publish(secret: str, page: str | None) -> None:
 
 
 @contextmanager
-def dashboard(client: Client, own: bool, progress: Progress) -> Iterator[None]:
+def dashboard(connection: Connection, progress: Progress, page: Callable[[], str]) -> Iterator[None]:
+    client, own = connection.client, connection.is_own
     secret, stop = secrets.token_hex(8), threading.Event()
 
     def refresh() -> None:
         with suppress(Exception):  # the job meets a lost scheduler too, and says so
             while not stop.wait(REFRESH):
-                client.run_on_scheduler(_publish, secret, live_page(progress))
+                if not own:
+                    progress.note_workers(sum(client.nthreads().values()))
+                client.run_on_scheduler(_publish, secret, page())
 
     port = client.run_on_scheduler(_install, own)
-    client.run_on_scheduler(_publish, secret, live_page(progress))
+    client.run_on_scheduler(_publish, secret, page())
     host = "127.0.0.1" if own else urlsplit(str(client.scheduler.address)).hostname  # type: ignore[union-attr]
     progress.say(f"Dashboard: http://{host}:{port}/dfunnel/{secret}")
     threading.Thread(target=refresh, daemon=True).start()

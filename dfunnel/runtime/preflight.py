@@ -1,27 +1,14 @@
 """What must hold on every worker before it does any work."""
 
 import functools
-import hashlib
 from dataclasses import dataclass
-from pathlib import Path
 
-import cv2
 from distributed import Client, get_worker
-from threadpoolctl import threadpool_limits
 
-import dfunnel
 from dfunnel.errors import Failure, Refusal
 from dfunnel.files.location import Location
 from dfunnel.runtime.cluster import reuse_memory
-
-
-@functools.cache
-def code_version() -> str:
-    """The version, and a digest that tells apart two commits that share it."""
-    digest = hashlib.sha256()
-    for file in sorted(Path(dfunnel.__file__).parent.rglob("*.py")):
-        digest.update(file.read_text("utf-8").encode())
-    return f"{dfunnel.__version__} ({digest.hexdigest()[:8]})"
+from dfunnel.version import code_version
 
 
 @dataclass(frozen=True)
@@ -57,6 +44,4 @@ def prepare_worker(needs: Needs) -> None:
     """Once a job on each worker, so that one which joins late is checked too, and never writes to a disk of its own."""
     if unmet := needs.unmet():
         raise Failure(f"the worker {get_worker().address} {unmet}")
-    cv2.setNumThreads(1)
-    threadpool_limits(1)
     reuse_memory()

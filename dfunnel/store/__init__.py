@@ -1,1 +1,1 @@
-"""What dfunnel keeps: saved models, and a run's folder, lease, checkpoints and working arrays."""
+"""What dfunnel keeps: saved funnels and models, output folders, and a job's scratch space."""

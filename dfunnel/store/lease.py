@@ -11,10 +11,11 @@ from typing import Any
 
 import psutil
 
-from dfunnel.errors import Failure, Refusal
+from dfunnel.errors import Failure, Refusal, require
 from dfunnel.files.location import Location
 
-RENEWAL = 2.0  # seconds
+LEASE = ".lease"
+RENEWAL = 2.0  # seconds: rare enough to cost nothing, and ten fit in a lifetime
 LIFETIME = 20.0  # seconds without a renewal, as the next claimant counts them: clocks need not agree
 
 
@@ -37,6 +38,10 @@ class Lease:
                 by = f"process {found.get('pid')} on {found.get('machine', '').partition(' ')[0]}"
                 raise Refusal(f"{self.location.parent} is in use by {by}; wait for that run, or stop it")
             if self._read() == found:
+                require(
+                    "token" in found or self._is_blank(),
+                    f"{self.location} is in the way, and is not dfunnel's; move it",
+                )
                 self.location.remove()
         self._renewer.start()
         return self
@@ -82,6 +87,12 @@ class Lease:
                 if not self._lost:
                     self.location.write(self._content())
 
+    def _is_blank(self) -> bool:
+        """As a crash or a power cut may leave it."""
+        with suppress(FileNotFoundError):
+            return not self.location.read().strip(b"\0")
+        return True
+
     def _is_mine(self) -> bool:
         return bool(self._read().get("token") == self._holder["token"])
 
@@ -89,7 +100,7 @@ class Lease:
         return json.dumps(self._holder | {"renewed": time.time()}).encode()
 
     def _read(self) -> dict[str, Any]:
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, RecursionError, TypeError, ValueError):
             return dict(json.loads(self.location.read()))
         return {}
 

@@ -1,135 +1,128 @@
-"""Saved funnels and landmark models: Zarr groups with a format version and checksums."""
+"""Saved funnels and landmark models: Zarr groups with a format version and checksums. schema.py says what they hold."""
 
 import hashlib
 import json
-import os
-import secrets
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from dfunnel import __version__
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
-from dfunnel.geometry.matrices import Array
-from dfunnel.store.tree import flatten, rebuild
+from dfunnel.files.walk import RECORD
+from dfunnel.rows import Array
+from dfunnel.store.manifest import MANIFEST, METADATA, is_leftover, is_zarr_file
+from dfunnel.store.schema import KINDS, VERSION, Kind
+from dfunnel.store.trees import from_json, to_json
+from dfunnel.version import __version__
 
-VERSION = 1  # raise it, and migrate in `load_model`, when a stored dataclass or the meaning of its numbers changes
+FUNNEL_FOLDER = "funnel.zarr"  # in a run's folder
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Kind:
-    name: str  # as stored
-    noun: str
-    command: str  # the one that uses it
+class Loaded(Generic[T]):
+    model: T
+    location: Location
+    version: int  # of the format that it was stored in
+    digest: str  # changes whenever the model does
 
 
-FUNNEL = Kind("funnel", "funnel", "dfunnel funnel")
-FTSM = Kind("ftsm", "landmark model", "dfunnel ftsm fit")
-FUNNEL_FILE = "funnel.zarr"  # in a run's folder
-KINDS = {kind.name: kind for kind in (FUNNEL, FTSM)}
+def model_files(kind: Kind[T], model: T) -> dict[str, bytes]:
+    """The group's files, its description last. An array's name holds its checksum, so a new model can be written
+    beside an old one, and take its place in the one step that replaces the description."""
+    store, checksums = dict[str, Any](), dict[str, str]()
+
+    def keep(place: str, array: Array) -> str:
+        checksum = _checksum(array)
+        checksums[name := f"{place}-{checksum[:8]}"] = checksum
+        chunks, codecs = tuple(max(length, 1) for length in array.shape), [ZstdCodec(level=1), Crc32cCodec()]
+        zarr.create_array(store, name=name, data=array, chunks=chunks, compressors=codecs)
+        return name
+
+    contents = to_json(kind.encode(model), keep)
+    attributes = {"dfunnel": kind.name, "format_version": VERSION, "written_by": __version__, "contents": contents}
+    attributes["checksums"] = checksums | {"contents": _checksum(contents)}
+    group = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}, indent=1).encode()
+    return {name: data.to_bytes() for name, data in store.items() if name != METADATA} | {METADATA: group}
 
 
-def save_model(location: Location, kind: Kind, model: object) -> None:
-    """Replaces an earlier model there, and nothing else."""
-    require(
-        location.is_vacant() or _replaceable(location),
-        f"{location} exists and is not a dfunnel model; choose another path",
-    )
-    target = location.parent / f".{location.name}.{secrets.token_hex(4)}.partial" if location.is_local else location
+def save_model(folder: Location, kind: Kind[T], model: T) -> None:
+    """Replaces the files of an earlier model of this kind, and nothing else."""
+    files, present = model_files(kind, model), folder.files()
+    old: set[str] = set()
+    if METADATA in present or not (folder.is_folder() or folder.is_vacant()):
+        old = _arrays_of_replaced(folder, kind)
+    else:
+        others = [name for name in present if name not in files and not is_leftover(name.rpartition("/")[2])]
+        require(not others, f"{folder} exists and is not a dfunnel model; choose another path")
+    description = files.pop(METADATA)
+    folder.write_all(files)
+    folder.write_all({METADATA: description})
+    stale = [name for name in present if name not in files and is_zarr_file(name, old)]
+    folder.remove_files(stale + [RECORD, MANIFEST] * (RECORD in present))  # which told of the old one's training
+
+
+def _arrays_of_replaced(folder: Location, kind: Kind[T]) -> set[str]:
     try:
-        target.remove()
-        write_model(target, kind, model)
-        if location.is_local:
-            location.remove()
-            os.rename(target.path, location.path)
-    finally:
-        if location.is_local:
-            target.remove()
-
-
-def write_model(
-    folder: Location, kind: Kind, model: object, claim: Callable[[list[str]], None] = lambda _: None
-) -> None:
-    """Make a folder the model's group; `claim` is told the names first. The description comes last: it marks the
-    model whole."""
-    arrays: dict[str, Array] = {}
-    description = json.loads(json.dumps(flatten(model, arrays)))
-    claim(names := ["zarr.json", *arrays])
-    for name in names:
-        (folder / name).remove()
-    group = zarr.create_group(folder.store(read_only=False), attributes={"dfunnel": kind.name})
-    for name, array in arrays.items():
-        chunks = tuple(max(length, 1) for length in array.shape)
-        group.create_array(name, data=array, chunks=chunks, compressors=[ZstdCodec(level=1), Crc32cCodec()])
-    checksums = {name: _checksum(array) for name, array in arrays.items()} | {"contents": _checksum(description)}
-    group.attrs.update(
-        {"format_version": VERSION, "written_by": __version__, "contents": description, "checksums": checksums}
-    )
-
-
-def _replaceable(location: Location) -> bool:
-    try:
-        return "dfunnel" in _attributes(location)
+        attributes = _attributes(folder)
     except Refusal:
-        return False
+        attributes = {}
+    found = KINDS.get(str(attributes.get("dfunnel")))
+    require(found, f"{folder} exists and is not a dfunnel model; choose another path")
+    require(found is kind, f"{folder} holds a {found and found.noun}, not a {kind.noun}; choose another path")
+    return set(attributes.get("checksums", ()))
 
 
-def find_model(location: Location) -> tuple[Location, Kind]:
+def find_model(location: Location) -> tuple[Location, Kind[Any]]:
     """The model at a path, or in the run that the path names."""
     require(location.exists(), f"{location} does not exist")
-    location = location / FUNNEL_FILE if (location / FUNNEL_FILE).exists() else location
+    location = location / FUNNEL_FOLDER if (location / FUNNEL_FOLDER).exists() else location
     name = _attributes(location).get("dfunnel")
     require(isinstance(name, str), f"{location} is a Zarr store, but not a dfunnel funnel or model")
     require(name in KINDS, f"{location} was written by a newer dfunnel than this one ({__version__}); upgrade dfunnel")
     return location, KINDS[str(name)]
 
 
-def load_model(location: Location, kind: Kind, model: type[T]) -> tuple[T, str]:
-    """The model, and a digest that changes whenever it does."""
+def load_model(location: Location, kind: Kind[T]) -> Loaded[T]:
     location, found = find_model(location)
-    require(found == kind, f"{location} is a {found.noun}, not a {kind.noun}; use it with `{found.command}`")
+    require(found is kind, f"{location} is a {found.noun}, not a {kind.noun}; use it with `{found.command}`")
     attributes = _attributes(location)
     version, checksums = attributes.get("format_version"), attributes.get("checksums")
-    newer = f"{location} has format version {version}, newer than this dfunnel reads ({VERSION}); upgrade dfunnel"
-    require(not isinstance(version, int) or version <= VERSION, newer)
-    require(
-        isinstance(version, int) and isinstance(checksums, dict), f"{location} is incomplete: saving it did not finish"
-    )
-    sums = dict(attributes["checksums"])
-    require(
-        sums.pop("contents", "") == _checksum(attributes.get("contents")),
-        f"{location} is damaged: its description fails its checksum",
-    )
-    arrays = {name: _read_array(location, name, checksum) for name, checksum in sums.items()}
+    if isinstance(version, int) and version > VERSION:
+        raise Refusal(
+            f"{location} has format version {version}, newer than this dfunnel's ({VERSION}); upgrade dfunnel"
+        )
+    if not isinstance(version, int) or not isinstance(checksums, dict):
+        raise Refusal(f"{location} is incomplete: saving it did not finish")
+    intact = checksums.get("contents") == _checksum(attributes.get("contents"))
+    require(intact, f"{location} is damaged: its description fails its checksum")
+    arrays = {name: _read_array(location, name, each) for name, each in checksums.items() if name != "contents"}
     try:
-        return rebuild(model, attributes["contents"], arrays), _checksum(checksums)
+        model = kind.decode(from_json(attributes["contents"], arrays), version)
     except KeyError as error:
         raise Refusal(f"{location} is damaged: it lacks {error}") from None
+    except (RecursionError, TypeError, ValueError) as error:
+        raise Refusal(f"{location} cannot be used: {error}") from None
+    return Loaded(model, location, version, _checksum(checksums))
 
 
 def _attributes(location: Location) -> dict[str, Any]:
+    if not (location / METADATA).exists():
+        has_parts = any(name.startswith(("learned.", "views.", "funnel.views.")) for name in location.children())
+        problem = f"is incomplete: {METADATA} is missing" if has_parts else "is not a dfunnel funnel or model"
+        raise Refusal(f"{location} {problem}")
     try:
-        return dict(json.loads((location / "zarr.json").read()).get("attributes", {}))
-    except (FileNotFoundError, NotADirectoryError):
-        parts = any(name.startswith(("learned.", "funnel.views")) for name in location.children())
-        raise Refusal(
-            f"{location} is incomplete: zarr.json is missing"
-            if parts
-            else f"{location} is not a dfunnel funnel or model"
-        ) from None
+        return dict((location / METADATA).json().get("attributes", {}))
     except (ValueError, AttributeError, TypeError):
-        raise Refusal(f"{location} is damaged: its zarr.json cannot be parsed") from None
+        raise Refusal(f"{location} is damaged: its {METADATA} cannot be parsed") from None
 
 
 def _read_array(location: Location, name: str, checksum: str) -> Array:
     missing = f"{location} is incomplete: the array {name} is missing; copy the whole folder again"
-    require((location / name / "zarr.json").exists(), missing)
+    require((location / name / METADATA).exists(), missing)
     try:
         stored = zarr.open_array(location.store(), path=name, mode="r")
         array = np.asarray(stored[...])

@@ -1,7 +1,6 @@
 """Landmark files. Each format's module converts between its own conventions and `Shape`."""
 
-import json
-import os
+import posixpath
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +12,7 @@ from dfunnel.files.location import Location
 from dfunnel.files.names import output_names, stem
 from dfunnel.files.walk import is_litter
 
-__all__ = ["Landmarks", "Shape", "read_landmarks", "write_landmarks"]
+__all__ = ["Landmarks", "Shape", "encode_landmarks", "read_landmarks", "write_landmarks"]
 
 _SIDECARS = {".pts": sidecars.read_pts, ".asf": sidecars.read_asf, ".ljson": sidecars.read_ljson}
 _READERS = {
@@ -55,8 +54,7 @@ def read_landmarks(location: Location) -> Landmarks:
 
 
 def _files_in(folder: Location) -> list[str]:
-    names = [os.path.relpath(path, folder.path).replace(os.sep, "/") for path in folder.fs.find(folder.path)]
-    names = sorted(name for name in names if not any(map(is_litter, name.split("/"))))
+    names = sorted(name for name in folder.files() if not any(map(is_litter, name.split("/"))))
     if beside := [name for name in names if (folder / name).suffix in _SIDECARS]:
         kinds = sorted({(folder / name).suffix for name in beside})
         require(len(kinds) == 1, f"{folder} mixes {' and '.join(kinds)} files; keep one kind")
@@ -75,26 +73,24 @@ def _read_file(location: Location) -> Landmarks:
         return _READERS[location.suffix](location)
     except Refusal:
         raise
-    except json.JSONDecodeError as error:
-        raise Refusal(f"{location}, line {error.lineno}: this is not valid JSON ({error.msg})") from None
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise Refusal(
             f"{location} is not laid out as a {location.suffix} landmark file ({type(error).__name__}: {error})"
         ) from None
 
 
-def write_landmarks(location: Location, landmarks: Landmarks) -> None:
-    """Write .csv, .tps or COCO .json; or .pts, as one file or as a folder (any name with no extension) of them."""
-    shapes = landmarks.shapes
-    if location.suffix in _WRITERS:
-        location.write(_WRITERS[location.suffix](landmarks))
-    elif location.suffix == ".pts":
+def encode_landmarks(name: str, landmarks: Landmarks, caseless: bool = False) -> dict[str, bytes | memoryview]:
+    """The files for a name that ends in .csv, .tps, .json (COCO) or .pts; or, with no extension, a folder of .pts."""
+    shapes, suffix = landmarks.shapes, posixpath.splitext(name)[1].lower()
+    if suffix in _WRITERS:
+        return {name: _WRITERS[suffix](landmarks)}
+    if suffix == ".pts":
         require(len(shapes) == 1, f"a .pts file holds one shape, not {len(shapes)}; name a folder, with no extension")
-        location.write(sidecars.write_pts(shapes[0]))
-    else:
-        require(
-            not location.suffix, f"{location}: landmarks are written as .csv, .tps, .json (COCO), or a folder of .pts"
-        )
-        names = output_names([shape.file for shape in shapes], [shape.part for shape in shapes], ".pts")
-        for name, shape in zip(names, shapes, strict=True):
-            (location / name).write(sidecars.write_pts(shape))
+        return {name: sidecars.write_pts(shapes[0])}
+    require(not suffix, f"{name}: landmarks are written as .csv, .tps, .json (COCO), or a folder of .pts")
+    files = output_names([shape.file for shape in shapes], [shape.part for shape in shapes], ".pts", caseless)
+    return {f"{name}/{file}": sidecars.write_pts(shape) for file, shape in zip(files, shapes, strict=True)}
+
+
+def write_landmarks(location: Location, landmarks: Landmarks) -> None:
+    location.parent.write_all(encode_landmarks(location.name, landmarks))

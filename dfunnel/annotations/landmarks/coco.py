@@ -8,12 +8,12 @@ import numpy as np
 from dfunnel.annotations.landmarks.shape import Landmarks, Shape, as_points
 from dfunnel.errors import require
 from dfunnel.files.location import Location
-from dfunnel.images.collection import WHOLE
+from dfunnel.files.names import WHOLE
 from dfunnel.text import unicode_name
 
 
 def read(location: Location) -> Landmarks:
-    document = json.load(location.text())
+    document = location.json()
     files = {image["id"]: image["file_name"] for image in document["images"]}
     categories = {category["id"]: category for category in document.get("categories", [])}
     shapes, kinds = [], dict[tuple[str, ...], Any]()

@@ -1,29 +1,25 @@
 """Pair shapes with the rows of a collection or a run."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from dfunnel.annotations.landmarks.shape import Shape
 from dfunnel.errors import require
-from dfunnel.files.names import Catalogue
-from dfunnel.geometry.matrices import Array
-from dfunnel.images.collection import WHOLE
+from dfunnel.files.names import WHOLE, Catalogue
+from dfunnel.rows import Array
 
 
-class Rows:
+class ShapeMatcher:
     def __init__(self, names: Sequence[str], parts: Array, boxes: Array | None) -> None:
         self.catalogue, self.parts, self.boxes = Catalogue(names), parts, boxes
-        self._of_file: dict[str, list[int]] = defaultdict(list)
-        for row, name in enumerate(names):
-            self._of_file[name].append(row)
 
-    def of_file(self, shape: Shape) -> list[int]:
-        return self._of_file[self.catalogue.require(shape.file, shape.where)]
+    def knows(self, shape: Shape) -> bool:
+        return self.catalogue.find(shape.file, shape.where) is not None
 
-    def choose(self, shape: Shape, rows: list[int]) -> int:
-        """Among a file's rows, the part that the shape names or else the box that it lies nearest."""
+    def row(self, shape: Shape) -> int:
+        """Among its file's rows, the part that the shape names or else the box that it lies nearest."""
+        rows = self.catalogue.rows[self.catalogue.require(shape.file, shape.where)]
         if len(rows) == 1:
             return rows[0]
         if shape.part != WHOLE:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from dfunnel.errors import Refusal
-from dfunnel.geometry.matrices import Array, Size, corners, move, scale_of
-from dfunnel.images.collection import WHOLE
+from dfunnel.files.names import WHOLE
+from dfunnel.geometry.matrices import Size, corners, move
+from dfunnel.geometry.warp import Warp
+from dfunnel.rows import Array
 
 
 @dataclass(frozen=True)
@@ -31,17 +33,16 @@ class Shape:
         curves = tuple(move(matrix, curve) for curve in self.curves)
         return replace(self, points=move(matrix, self.points), curves=curves, size=size, basis="pixels")
 
-    def moved(self, matrix: Array, file: str, part: int, size: Size) -> "Shape":
-        """In another image. A box becomes the box round its moved corners."""
-        box = None
+    def warped(self, warp: Warp, inverse: bool, file: str, part: int, size: Size) -> "Shape":
+        """In the aligned image or, if `inverse`, back in the original. A box becomes that round its moved corners."""
+        carry, box, scale = warp.inverse if inverse else warp.forward, None, None
         if self.box is not None:
-            outline = move(matrix, corners(self.box))
+            outline = carry(corners(self.box))
             box = np.r_[outline.min(axis=0) + 0.5, np.ptp(outline, axis=0)]
-        scale = None if self.scale is None else self.scale / float(scale_of(matrix))
-        curves = tuple(move(matrix, curve) for curve in self.curves)
-        return replace(
-            self, file=file, part=part, points=move(matrix, self.points), box=box, size=size, scale=scale, curves=curves
-        )
+        if self.scale is not None:
+            scale = self.scale * float(warp.scale if inverse else 1 / warp.scale)
+        points, curves = carry(self.points), tuple(map(carry, self.curves))
+        return replace(self, file=file, part=part, points=points, box=box, size=size, scale=scale, curves=curves)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Formats with a file to an image, which is named after it: iBUG's .pts, the IMM's .asf and menpo's .ljson."""
 
-import json
 import re
 
 import numpy as np
@@ -48,7 +47,7 @@ def read_asf(location: Location) -> Landmarks:
 
 def read_ljson(location: Location) -> Landmarks:
     """Points are (y, x). Of several groups, the one called LJSON is read."""
-    document = json.load(location.text())
+    document = location.json()
     groups = document.get("groups", {"LJSON": document})
     if "LJSON" not in groups and len(groups) != 1:
         raise Refusal(f"{location} has the groups {', '.join(groups)}; call the one to be read LJSON")

@@ -8,8 +8,8 @@ from dfunnel.annotations.boxes import BOX_COLUMNS, box_rows, has_boxes
 from dfunnel.annotations.landmarks.shape import Landmarks, Shape, as_points
 from dfunnel.errors import require
 from dfunnel.files.location import Location
-from dfunnel.files.tables import FILE_COLUMNS, Table, cell, csv_bytes, read_table
-from dfunnel.images.collection import WHOLE
+from dfunnel.files.names import WHOLE
+from dfunnel.files.tables import FILE_COLUMNS, TextTable, cell, csv_bytes, read_table
 from dfunnel.text import file_cell, is_formula
 
 _COORDINATE = re.compile(r"(?P<name>.+)[_.](?P<axis>[xy])|(?P<first>[xy])_?(?P<number>\d+)")
@@ -42,7 +42,7 @@ def read(location: Location) -> Landmarks:
     return Landmarks(shapes, tuple(pairs))
 
 
-def _pairs(table: Table) -> dict[str, tuple[int, int]]:
+def _pairs(table: TextTable) -> dict[str, tuple[int, int]]:
     """The x and y columns of each landmark: in the table's order or, if they are only numbered, in theirs."""
     axes: dict[str, dict[str, int]] = {}
     names, where = dict[str, str](), table.at(table.header_line)
@@ -61,7 +61,7 @@ def _pairs(table: Table) -> dict[str, tuple[int, int]]:
     return {names[key]: (axes[key]["x"], axes[key]["y"]) for key in order}
 
 
-def _by_point(table: Table) -> Landmarks:
+def _by_point(table: TextTable) -> Landmarks:
     file, part, label = table.find(*FILE_COLUMNS), table.find("part"), table.find("name", "point", "landmark")
     x, y = table.find("x") or 0, table.find("y") or 0
     objects: dict[tuple[str, int], tuple[int, dict[str, list[float]]]] = {}
@@ -80,7 +80,7 @@ def _by_point(table: Table) -> Landmarks:
     return Landmarks(shapes, names)
 
 
-def _part(table: Table, line: int, cells: list[str], column: int | None) -> int:
+def _part(table: TextTable, line: int, cells: list[str], column: int | None) -> int:
     number = np.nan if column is None else table.number(line, cells, column)
     return WHOLE if np.isnan(number) else int(number)
 

@@ -14,7 +14,8 @@ from dfunnel.annotations.landmarks.shape import (
 )
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
-from dfunnel.geometry.matrices import Array, move
+from dfunnel.geometry.matrices import move
+from dfunnel.rows import Array
 from dfunnel.text import printable
 
 

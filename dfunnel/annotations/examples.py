@@ -5,18 +5,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from dfunnel.annotations.landmarks import Landmarks, Shape
-from dfunnel.annotations.landmarks.match import Rows
+from dfunnel.annotations.landmarks import Shape, read_landmarks
+from dfunnel.annotations.landmarks.match import ShapeMatcher
+from dfunnel.annotations.landmarks.shape import as_points
 from dfunnel.errors import Refusal, Unreadable, require
 from dfunnel.files.location import Location
 from dfunnel.files.tables import find_table
-from dfunnel.ftsm.settings import MAX_LANDMARKS, MIN_EXAMPLES, MIN_LANDMARKS
-from dfunnel.geometry.matrices import Array
+from dfunnel.ftsm.training import MAX_LANDMARKS, MIN_EXAMPLES, MIN_LANDMARKS
 from dfunnel.images.collection import Collection
+from dfunnel.rows import Array
 from dfunnel.text import count
 
-SMALLEST = 4  # pixels across a shape
+SMALLEST = 4  # pixels across a shape: a smaller one was surely given in fractions of its image
 
 
 @dataclass(frozen=True)
@@ -25,40 +27,44 @@ class Examples:
     points: Array  # (N, L, 2), NaN where missing
     names: tuple[str, ...]
     segments: Array  # (S, 2)
-    boxes: Array | None  # a detector's, round each shape
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def from_array(cls, images: Collection, points: Array, segments: Array) -> "Examples":
-        wanted = f"({len(images)}, landmarks, 2) for these images"
-        require(
-            points.ndim == 3 and points.shape[::2] == (len(images), 2),
-            f"landmarks must have the shape {wanted}, not {points.shape}",
-        )
-        names = tuple(f"p{i}" for i in range(points.shape[1]))
+    def read(cls, images: Collection, file: Location, segments: Location | ArrayLike | None = None) -> "Examples":
+        """Segments that are given take the place of the file's own."""
+        landmarks, matcher = read_landmarks(file), ShapeMatcher(images.names, images.parts, images.boxes)
+        joined = _segments(segments, landmarks.labels)
+        rows = np.array([matcher.row(shape) for shape in landmarks.shapes])
+        points = np.array([_in_pixels(shape, images, row) for shape, row in zip(landmarks.shapes, rows, strict=True)])
         return _checked(
-            images,
-            np.arange(len(images)),
-            np.where(np.isfinite(points).all(axis=2, keepdims=True), points, np.nan),
-            names,
-            segments,
+            images, rows, points, landmarks.labels, joined if len(joined) else np.array(landmarks.segments, int)
         )
 
     @classmethod
-    def from_file(cls, images: Collection, landmarks: Landmarks, segments: Array) -> "Examples":
-        matcher = Rows(images.names, images.parts, images.boxes)
-        rows = np.array([matcher.choose(shape, matcher.of_file(shape)) for shape in landmarks.shapes])
-        points = np.array([_in_pixels(shape, images, row) for shape, row in zip(landmarks.shapes, rows, strict=True)])
+    def from_array(cls, images: Collection, points: Array, segments: Location | ArrayLike | None = None) -> "Examples":
+        fits, wanted = points.ndim == 3 and points.shape[::2] == (len(images), 2), f"({len(images)}, landmarks, 2)"
+        require(fits, f"landmarks must have the shape {wanted} for these images, not {points.shape}")
+        names = tuple(f"p{i}" for i in range(points.shape[1]))
         return _checked(
-            images, rows, points, landmarks.labels, segments if len(segments) else np.array(landmarks.segments, int)
+            images, np.arange(len(images)), as_points(points).reshape(points.shape), names, _segments(segments, names)
         )
+
+
+def _segments(given: Location | ArrayLike | None, names: tuple[str, ...]) -> Array:
+    if isinstance(given, Location):
+        return _read_segments(given, names)
+    segments = np.array(() if given is None else given, int)
+    require(
+        not segments.size or segments.shape[1:] == (2,), f"segments must have the shape (S, 2), not {segments.shape}"
+    )
+    return segments.reshape(-1, 2)
 
 
 def _in_pixels(shape: Shape, images: Collection, row: int) -> Array:
     if shape.basis == "pixels":
         return shape.points
     with suppress(Unreadable):
-        return shape.in_pixels(next(images[row : row + 1].originals()).layout().size).points
+        return shape.in_pixels(next(images[row : row + 1].originals()).header().size).points
     return shape.in_pixels((1000, 1000)).points  # it will be reported as unreadable, and left out
 
 
@@ -90,11 +96,10 @@ def _checked(images: Collection, rows: Array, points: Array, names: tuple[str, .
         for row in rows[~usable][:1]
     ]
     order = np.flatnonzero(usable)[np.argsort(rows[usable], kind="stable")]
-    chosen = images[rows[order]]
-    return Examples(chosen, points[order], names, segments.reshape(-1, 2), chosen.boxes, tuple(notes))
+    return Examples(images[rows[order]], points[order], names, segments.reshape(-1, 2), tuple(notes))
 
 
-def read_segments(location: Location, names: tuple[str, ...]) -> Array:
+def _read_segments(location: Location, names: tuple[str, ...]) -> Array:
     """Pairs of landmarks, by name or by number from 0, under the header `from,to` or under none."""
     numbers = {str(i): i for i in range(len(names))} | {name.lower(): i for i, name in enumerate(names)}
     if table := find_table(location, lambda titles: {"from", "to"} <= set(titles)):

@@ -1,0 +1,73 @@
+"""Run a job for a command, and say how it went."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dfunnel.annotations.boxes import find_boxed_images
+from dfunnel.cli.options import tell
+from dfunnel.errors import require
+from dfunnel.files.location import Location
+from dfunnel.images.listing import Listing
+from dfunnel.pages.summary import sentences
+from dfunnel.pipeline.job import Destination, Job, Outcome, run_command
+from dfunnel.pipeline.reports import REPORT
+from dfunnel.runtime.cluster import Resources
+from dfunnel.store.manifest import top_of
+from dfunnel.text import count, printable
+
+if TYPE_CHECKING:
+    from dfunnel.jobs.demo import Demo
+
+
+@dataclass(frozen=True)
+class Command:
+    """The options that every job has."""
+
+    destination: Destination
+    resources: Resources
+
+    @classmethod
+    def of(
+        cls,
+        output: str,
+        overwrite: bool,
+        workers: int | None,
+        scheduler: str | None,
+        scratch: str | None,
+        quiet: bool,
+        boxes: str | None = None,
+    ) -> "Command":
+        destination = Destination(Location.of(output), overwrite, Location.of(boxes) if boxes else None)
+        return cls(destination, Resources(workers, scheduler, Location.of(scratch) if scratch else None, quiet))
+
+    def find(self, images: str) -> Listing:
+        folder, scratch = self.destination.folder, self.resources.scratch
+        require(
+            Location.of(images).real_path != folder.real_path,
+            "the output folder cannot be the images' own; name a new one",
+        )
+        return find_boxed_images(images, self.destination.boxes, [folder, scratch] if scratch else [folder])
+
+    def run(self, job: Job[Any, Any]) -> None:
+        folder = self.destination.folder
+        lines = _lines(folder, run_command(job, self.destination, self.resources))
+        tell(lines + [f"Report: {folder / REPORT}"] * (folder / REPORT).exists(), self.resources.quiet)
+
+
+def tell_demo(demo: "Demo", quiet: bool) -> None:
+    lines = [line for folder, outcome in demo.outcomes.items() for line in _lines(folder, outcome)]
+    scores = (
+        f"congealing left {demo.excess:.1f} % of the eye gap, and landmarks are off by {demo.error:.1f} % of a face"
+    )
+    tell([*lines, f"Against the truth: {scores}."], quiet)
+    print(*(printable(str(report)) for report in demo.reports), sep="\n")
+
+
+def _lines(folder: Location, outcome: Outcome) -> list[str]:
+    if outcome.restored is None:
+        return sentences(outcome.summary)
+    tops = Counter(map(top_of, outcome.restored))
+    made = [top if top in outcome.restored else f"{count(files, 'file')} in {top}" for top, files in tops.items()]
+    lines = [f"{folder} already holds this job, finished.", *sentences(outcome.summary)]
+    return lines + [f"Made again what was missing: {', '.join(made)}."] * bool(made)

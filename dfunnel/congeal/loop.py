@@ -1,0 +1,85 @@
+"""The paper's main loop: move each image to raise its likelihood under the field, then take the field again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from dfunnel.congeal import search
+from dfunnel.congeal.field import SMALL_SET, mean_field, softened, without
+from dfunnel.congeal.level import Level
+from dfunnel.rows import Array, Table
+
+SETTLED = 0.22  # cells that the median image moves: further iterations of the same level then gain nothing
+OUTLIER = 0.25  # of the median likelihood: an image below this shows something else, and would blur the field
+NO_MATCH = 0.01  # a median likelihood so low that no image can be called an outlier
+
+
+@dataclass(frozen=True)
+class ImageStates(Table):
+    """Where images stand within a level."""
+
+    moves: Array  # (n, 2, 9), from where they were described: see search.py
+    scores: Array  # likelihoods
+    inliers: Array  # whether each is part of the field
+
+
+# Calls `iteration.run` on every chunk of the images, joins their new states, and adds up their sums.
+MapReduce: TypeAlias = Callable[["Iteration", ImageStates], tuple[ImageStates, Array]]
+
+
+def iterate(
+    map_reduce: MapReduce, iteration: "Iteration", states: ImageStates, most: int
+) -> Iterator[tuple["Iteration", ImageStates]]:
+    """Congeal until the images settle. Yields each iteration, with the states that it left the images in."""
+    level = iteration.level
+    for number in range(most):
+        moved, total = map_reduce(iteration, states)
+        yield iteration, moved
+        if number > 0 and np.median(level.distances(states.moves, moved.moves)) < SETTLED:
+            return
+        count = int(moved.inliers.sum())
+        states, iteration = moved, Iteration(level, mean_field(total, count), count, inlier_threshold(moved.scores))
+
+
+@dataclass(frozen=True)
+class Iteration:
+    level: Level
+    field: Array  # the distribution field that the images are matched to
+    count: int  # of the images in it
+    threshold: float = -np.inf  # the likelihood that an image needs to be part of the next one
+    small_set: int = SMALL_SET  # images: in no more than this, each is matched to the field of the others
+
+    def run(self, posteriors: Array, states: ImageStates) -> tuple[ImageStates, Array]:
+        """Move a chunk of images. Returns their new states, and the sum that they add to the next field."""
+        if self.count > self.small_set:
+            moves, scores = search.maximise_likelihood(posteriors, states.moves, self._newton_system)
+        else:
+            moves, scores = self._leave_one_out(posteriors, states)
+        inliers = scores >= self.threshold
+        return ImageStates(moves, scores, inliers), self.level.sum(posteriors, moves, inliers)
+
+    def _leave_one_out(self, posteriors: Array, states: ImageStates) -> tuple[Array, Array]:
+        """In a small set, an image's own share of the field would hold it where it is."""
+        moves, scores = states.moves.copy(), np.zeros(len(states))
+        for one in (slice(row, row + 1) for row in range(len(states))):
+            own = self.level.sum(posteriors[one], moves[one], states.inliers[one])
+            others = self.level.newton_system(softened(without(self.field, self.count, own), self.count))
+            moves[one], scores[one] = search.maximise_likelihood(posteriors[one], moves[one], others)
+        return moves + (states.moves - moves) / self.count, scores  # stop short, since the others move too
+
+    @cached_property
+    def _newton_system(self) -> search.NewtonSystem:
+        return self.level.newton_system(self.field)
+
+
+def inlier_threshold(scores: Array) -> float:
+    median = float(np.median(scores))
+    return OUTLIER * median if median > NO_MATCH else -np.inf
+
+
+def at_rest(level: Level, inliers: Array) -> ImageStates:
+    """The states of images that have just been described."""
+    return ImageStates(level.no_moves(len(inliers)), np.zeros(len(inliers)), inliers)

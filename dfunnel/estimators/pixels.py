@@ -1,0 +1,57 @@
+"""Aligned images as an array in the caller's process."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from dask.system import CPU_COUNT
+
+from dfunnel.congeal.funnel import Funnel
+from dfunnel.images.collection import Collection
+from dfunnel.images.reading import read_headers
+from dfunnel.pipeline.funnelling import funnel_images
+from dfunnel.pipeline.plan import Bands
+from dfunnel.pipeline.resampler import Resampler
+from dfunnel.results import Alignments
+from dfunnel.rows import Array
+from dfunnel.runtime.batch import MAX_CHUNK
+from dfunnel.threads import single_threaded
+
+
+def aligned_pixels(funnel: Funnel, images: Collection, alignments: Alignments, workers: int | None) -> Array:
+    """The result belongs in the caller's memory, so it is filled there, by threads."""
+    origin, (width, height) = images.origin, funnel.canvas.size
+    bands = Bands(origin.shape[3:], origin.dtype) if hasattr(origin, "shape") else Bands.common_to(read_headers(images))
+    pixels = np.zeros((len(images), height, width, *bands.channels), bands.dtype)
+    resampler = Resampler(funnel.canvas.size, funnel.framing.fill)
+
+    def fill_from(start: int) -> None:
+        span = slice(start, start + MAX_CHUNK)
+        resampler.fill_array(pixels[span], images[span], alignments[span])
+
+    if len(images) <= MAX_CHUNK:
+        with single_threaded() if workers else nullcontext():
+            resampler.fill_array(pixels, images, alignments)
+    else:
+        with single_threaded(), ThreadPoolExecutor(workers or CPU_COUNT) as pool:
+            list(pool.map(fill_from, range(0, len(images), MAX_CHUNK)))
+    return pixels
+
+
+def lazy_pixels(funnel: Funnel, array: Any, alignments: Alignments | None) -> Any:
+    """A Dask array with a task for each chunk of whole images. Without their alignments, each task finds its own."""
+    import dask
+    import dask.array as da
+
+    images = da.from_array(array, chunks=array.chunks) if not hasattr(array, "dask") else array
+    images = images.rechunk(dict.fromkeys(range(1, images.ndim), -1))
+    chunks = (images.chunks[0], *funnel.canvas.size[::-1], *images.shape[3:])
+    shared = dask.delayed((funnel, alignments), traverse=False)  # one copy in the graph, however many chunks
+    return da.map_blocks(_block, images, shared, chunks=chunks, meta=np.empty((0,) * images.ndim, images.dtype))
+
+
+def _block(block: Array, shared: tuple[Funnel, Alignments | None], block_info: Any = None) -> Array:
+    (funnel, known), images = shared, Collection.of(block, range(len(block)))
+    rows = slice(*block_info[0]["array-location"][0])
+    return aligned_pixels(funnel, images, funnel_images(funnel, images) if known is None else known[rows], workers=1)

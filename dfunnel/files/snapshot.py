@@ -1,0 +1,61 @@
+"""What some files were like when they were listed, so that a change to any of them is noticed."""
+
+import hashlib
+import os
+import posixpath
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dfunnel.files.location import Location
+from dfunnel.files.walk import ABSENT, Entry, entries_in, entry_of
+from dfunnel.rows import Array
+
+SAMPLED_FILES, SAMPLED_BYTES = 32, 1 << 20  # whose contents are compared: a few milliseconds of reading
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    root: Location
+    names: Array  # below the root
+    stamps: Array  # a hash for each file, which compares only within this process
+    digest: str  # of the names, sizes and modification times
+    change_digest: str  # of the times when the files last changed in any way, which no copy can imitate
+    listed: bool  # whether the stamps came from listing folders, or from asking for each file
+
+    @classmethod
+    def of(cls, root: Location, entries: list[Entry], listed: bool) -> "Snapshot":
+        digest = hashlib.sha256()
+        for name, stamp, _ in entries:
+            digest.update(os.fsencode(f"{name}\0{stamp}\0"))
+        names, stamps = np.array([entry[0] for entry in entries], object), np.fromiter(map(hash, entries), np.int64)
+        changes = digest_of(np.fromiter((entry[2] for entry in entries), np.int64))
+        return cls(root, names, stamps, digest.hexdigest(), changes, listed)
+
+    @classmethod
+    def take(cls, root: Location, names: list[str]) -> "Snapshot":
+        return cls.of(root, list(root.each(partial(entry_of, root), names)), listed=False)
+
+    def retaken(self) -> "Snapshot":
+        """Of the same files, now."""
+        root, names = self.root, self.names.tolist()
+        if root.is_local or not self.listed:
+            return Snapshot.take(root, names)
+        folders = {posixpath.dirname(name) for name in names}  # a listing answers for a thousand files at once
+        found = {entry[0]: entry for some in root.each(partial(entries_in, root), folders) for entry in some}
+        return Snapshot.of(root, [found.get(name, (name, *ABSENT)) for name in names], listed=True)
+
+    def sample_digest(self) -> str:
+        """Of the contents of a few files. An object store's stamps hold a checksum already."""
+        digest = hashlib.sha256()
+        for name in self.names[:: len(self.names) // SAMPLED_FILES + 1] if self.root.is_local else ():
+            with suppress(OSError, ValueError):
+                if os.path.isfile(path := (self.root / name).path):
+                    digest.update(self.root.fs.cat_file(path, start=0, end=SAMPLED_BYTES))
+        return digest.hexdigest()
+
+
+def digest_of(array: Array | None) -> str:
+    return "" if array is None else hashlib.sha256(array.tobytes()).hexdigest()

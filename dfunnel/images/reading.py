@@ -1,0 +1,76 @@
+"""Read some images, and note for each what was found or why it could not be read."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dfunnel.errors import Unreadable, require
+from dfunnel.geometry.working_image import PixelFormat, WorkingImage
+from dfunnel.images.collection import Collection
+from dfunnel.results import STATUSES
+from dfunnel.rows import Array, Table, spread
+from dfunnel.text import count
+
+
+@dataclass(frozen=True)
+class ImageInfo(Table):
+    faults: Array  # why an image is unreadable; "" if it is not
+    boxes: Array
+    sizes: Array
+
+    @property
+    def readable(self) -> Array:
+        readable: Array = self.faults == ""
+        return readable
+
+    def require(self, least: int, images: Collection, job: str) -> None:
+        found, first = int(self.readable.sum()), self.readable.argmin()
+        fault = f" ({images.keys[first]}: {self.faults[first]})" if self.faults[first] else ""
+        require(found >= least, f"{job} needs at least {least} images, but {count(found, 'image')} can be read{fault}")
+
+    def result_columns(self, quality: Array, doubts: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """The columns of `Results`, given the quality of each readable image and why it is poor."""
+        readable, reason = self.readable, self.faults.copy()
+        reason[readable] = doubts
+        status = np.array(STATUSES, object)[np.where(readable, reason != "", 2)]
+        return status, reason, spread(quality, readable), self.boxes, self.sizes
+
+
+def read_working_images(images: Collection, wanted: PixelFormat) -> tuple[list[WorkingImage], ImageInfo]:
+    """Those of the readable images, and a row for every image."""
+    found, faults = [], np.full(len(images), "", object)
+    for row, original in enumerate(images.originals()):
+        try:
+            found.append(original.working_image(wanted))
+        except Unreadable as error:
+            faults[row] = str(error)
+    boxes = np.array([image.box for image in found], float).reshape(-1, 4)
+    sizes = np.array([image.size for image in found], int).reshape(-1, 2)
+    return found, ImageInfo(faults, spread(boxes, faults == ""), spread(sizes, faults == ""))
+
+
+@dataclass(frozen=True)
+class Headers(Table):
+    sizes: Array
+    channels: Array  # 0 for an unreadable image
+    dtypes: Array  # NumPy's one-letter codes
+
+    @property
+    def kinds(self) -> dict[tuple[int, np.dtype[Any]], int]:
+        """The channels and types that occur, each with its first row."""
+        _, rows = np.unique(self.channels * 256 + self.dtypes.view(np.uint8), return_index=True)
+        return {
+            (int(self.channels[row]), np.dtype(self.dtypes[row])): row for row in rows.tolist() if self.channels[row]
+        }
+
+
+def read_headers(images: Collection) -> Headers:
+    headers = Headers(np.zeros((len(images), 2), int), np.zeros(len(images), int), np.full(len(images), b"B"))
+    for row, original in enumerate(images.originals()):
+        with suppress(Unreadable):
+            header = original.header()
+            headers.sizes[row], headers.channels[row] = header.size, header.channels
+            headers.dtypes[row] = np.dtype(header.dtype).char
+    return headers

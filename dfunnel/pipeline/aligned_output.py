@@ -1,0 +1,103 @@
+"""Aligned images and transforms.csv, which `congeal`, `funnel` and `apply` all check for, write and publish alike."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dfunnel.annotations.transforms import TRANSFORMS, read_transforms, write_transforms
+from dfunnel.errors import Failure, Refusal, require
+from dfunnel.geometry.frame import Frame
+from dfunnel.geometry.matrices import Size
+from dfunnel.images.collection import Collection
+from dfunnel.images.encode import fits_png
+from dfunnel.images.naming import ALIGNED, aligned_names
+from dfunnel.images.reading import Headers, read_headers
+from dfunnel.pipeline.array_writer import ARRAY, ArrayWriter
+from dfunnel.pipeline.delivery import Writer
+from dfunnel.pipeline.plan import Bands, Plan, claim_files, rows_in_table
+from dfunnel.pipeline.resampler import Resampler
+from dfunnel.pipeline.session import Session
+from dfunnel.pipeline.writers import FileWriter
+from dfunnel.results import Alignments
+from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.engine import Checkpoint
+from dfunnel.settings import ImageOptions
+from dfunnel.store.manifest import METADATA
+from dfunnel.store.space import DiskBudget
+from dfunnel.text import count
+
+
+def plan_aligned(
+    session: Session, images: Collection, options: ImageOptions, size: Size | None, crop: bool = False
+) -> Plan:
+    """`size` is None where it will be the images' median or, with `crop`, less."""
+    if not session.has_output:
+        return Plan(session.engine.batch(images))
+    output, saved, rows = session.output, None, np.arange(len(images))
+    output.claim_missing([TRANSFORMS])
+    if output.keeps(TRANSFORMS):
+        table, saved, _ = read_transforms(output.folder)
+        rows = rows_in_table(images, table, output.folder / TRANSFORMS)
+    plan = Plan(session.engine.batch(images if saved is None else images[rows]), saved)
+    if not options.write or (output.keeps(ARRAY) and output.keeps(METADATA) and saved is not None):
+        return plan
+    if options.format == "zarr":
+        return _plan_array(session, plan, size, crop)
+    names = np.array(aligned_names(images, options.format, output.is_caseless), object)[rows]
+    plan = replace(plan, names=claim_files(output, [ALIGNED], names.tolist(), saved))
+    if options.format == "png":
+        for (channels, dtype), row in _headers(session, plan).kinds.items():
+            kind = f"{plan.images.keys[row]} has {count(channels, 'channel')} of {dtype}"
+            require(saved is not None or fits_png(channels, dtype), f"{kind}, which PNG cannot hold; use --format tiff")
+    return plan
+
+
+def _plan_array(session: Session, plan: Plan, size: Size | None, crop: bool) -> Plan:
+    headers, output = _headers(session, plan), session.output
+    if not (output.keeps(ARRAY) and output.keeps(METADATA)):
+        output.claim([ARRAY, METADATA])
+    bands, readable = Bands.common_to(headers), headers.channels > 0
+    if size is None and not crop and readable.any():
+        boxes = np.c_[0 * headers.sizes, headers.sizes] if plan.images.boxes is None else plan.images.boxes
+        size = Frame.of(boxes[readable], rescales=True).size
+    if size:
+        session.disk.reserve(output.folder, len(plan) * bands.nbytes(size), ARRAY, _SMALLER)
+    return replace(plan, bands=bands)
+
+
+_SMALLER = "free some, or choose a smaller --size"
+
+
+def _headers(session: Session, plan: Plan) -> Headers:
+    return session.engine.map("read headers", _read_headers, plan.batch, checkpoint=Checkpoint(Headers))
+
+
+def _read_headers(batch: Batch[Collection]) -> Headers:
+    return read_headers(batch.items)
+
+
+def aligned_writer(session: Session, plan: Plan, resampler: Resampler) -> Writer[Alignments] | None:
+    if plan.names is not None:
+        return FileWriter((session.output.staging / ALIGNED,), resampler.encoded)
+    if plan.bands is None:
+        return None
+    writer = _array_writer(session, plan, resampler)
+    try:  # the size of cropped images is known only now, and what was learned is worth keeping
+        DiskBudget([writer.folder]).reserve(session.output.folder, writer.array.nbytes, ARRAY, "free some")
+    except Refusal as error:
+        raise Failure(str(error)) from None
+    return writer
+
+
+def _array_writer(session: Session, plan: Plan, resampler: Resampler) -> ArrayWriter:
+    assert plan.bands is not None
+    return ArrayWriter.open(session.output, plan.batch.total, plan.batch.chunk_size, plan.bands, resampler)
+
+
+def publish_aligned(session: Session, plan: Plan, alignments: Alignments, resampler: Resampler, mirror: bool) -> None:
+    output = session.output
+    output.record.canvas, output.record.fill = list(resampler.size), resampler.fill
+    if plan.bands is not None:
+        output.write(_array_writer(session, plan, resampler).metadata_files())
+    if not output.keeps(TRANSFORMS):
+        write_transforms(output.staging / TRANSFORMS, plan.images, alignments, mirror)

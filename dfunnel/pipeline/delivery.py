@@ -1,0 +1,80 @@
+"""The pass that gives each image its result and, in the same task, writes its files."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import GenericAlias
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from dfunnel.images.collection import Collection
+from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.session import Session
+from dfunnel.results import Results
+from dfunnel.rows import Array, Table
+from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.engine import Checkpoint
+
+R = TypeVar("R", bound=Results)
+R_contra = TypeVar("R_contra", bound=Results, contravariant=True)
+
+
+@dataclass(frozen=True)
+class Written(Table):
+    names: Array
+    faults: Array  # why an image that had a result could not be written after all
+    sizes: Array  # of the originals, as they were found
+    checksums: Array  # -1 where nothing was written
+
+    @classmethod
+    def nothing(cls, names: Array, results: Results) -> "Written":
+        return cls(names, np.full(len(names), "", object), results.sizes.copy(), np.full(len(names), -1))
+
+
+class Writer(Protocol[R_contra]):
+    def write(self, batch: Batch[Collection], names: Array, results: R_contra) -> Written: ...
+
+    def holds(self, batch: Batch[Collection], written: Written) -> bool:
+        """Whether what an earlier attempt wrote is still there, and whole."""
+
+
+@dataclass(frozen=True)
+class _Delivery(Generic[R]):
+    compute: Callable[..., R]
+    writer: Writer[R]
+
+    def __call__(self, batch: Batch[Collection], names: Array, *columns: Any) -> tuple[R, Written]:
+        results = self.compute(batch, *columns)
+        written = self.writer.write(batch, names, results)
+        return replace(results, sizes=written.sizes).with_faults(written.faults), written
+
+    def is_intact(self, batch: Batch[Collection], result: tuple[R, Written]) -> bool:
+        return self.writer.holds(batch, result[1])
+
+
+def deliver(
+    session: Session,
+    name: str,
+    plan: Plan,
+    checkpoint: Checkpoint[R],
+    writer: Writer[R] | None,
+    compute: Callable[..., R],
+    *columns: Any,
+) -> R:
+    """`compute` takes a chunk of the plan's images, and its rows of the columns."""
+    engine, watch = session.engine, session.live.note_faults
+    if writer is None:
+        kept = None if plan.afresh else checkpoint
+        return engine.map(name, compute, plan.batch, *columns, checkpoint=kept, watch=watch)
+
+    task: Callable[..., tuple[R, Written]] = (delivery := _Delivery(compute, writer))
+    kind: Any = GenericAlias(tuple, (checkpoint.kind, Written))
+    both: Checkpoint[tuple[R, Written]] | None
+    both = None if plan.afresh else Checkpoint(kind, checkpoint.depends_on, delivery.is_intact)
+    columns = np.full(len(plan), "", object) if plan.names is None else plan.names, *columns
+    return engine.map(name, task, plan.batch, *columns, checkpoint=both, watch=lambda b, done: watch(b, done[0]))[0]
+
+
+def as_given(batch: Batch[Collection], results: R) -> R:
+    """The `compute` of a pass that only writes."""
+    return results

@@ -1,0 +1,129 @@
+"""Every job is four steps: check, learn, apply, publish. The estimators run the first three."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from dfunnel.errors import Failure
+from dfunnel.files.location import Location
+from dfunnel.images.listing import Listing
+from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.session import Session, command_session
+from dfunnel.results import Results, Summary
+from dfunnel.rows import put
+from dfunnel.runtime.cluster import Resources, connect
+from dfunnel.store.output import open_output
+from dfunnel.store.record import Record
+
+MAX_REDOS = 3  # of the images that change while a job runs: more, and something is rewriting them all the time
+Model = TypeVar("Model")
+R = TypeVar("R", bound=Results)
+
+
+@dataclass(frozen=True)
+class Job(ABC, Generic[Model, R]):
+    listing: Listing
+
+    @property
+    @abstractmethod
+    def identity(self) -> dict[str, Any]:
+        """The command, and all that its result depends on besides the images."""
+
+    @property
+    def inputs(self) -> list[Location]:
+        """What it reads besides the images."""
+        return []
+
+    @abstractmethod
+    def check(self, session: Session) -> Plan:
+        """Refuse what cannot work, before anything is computed or deleted."""
+
+    @abstractmethod
+    def learn(self, session: Session) -> Model:
+        """Whatever takes the whole collection; or a saved model."""
+
+    @abstractmethod
+    def apply(self, session: Session, model: Model, plan: Plan) -> R:
+        """A result for each of the plan's rows, each of which depends only on its own image."""
+
+    @abstractmethod
+    def publish(self, session: Session, model: Model, plan: Plan, results: R) -> Summary:
+        """Stage the files that tell of the whole collection."""
+
+
+@dataclass(frozen=True)
+class Computed(Generic[Model, R]):
+    model: Model
+    plan: Plan
+    results: R
+    listing: Listing  # with the files as they were when they were last read
+
+
+def compute(job: Job[Model, R], session: Session) -> Computed[Model, R]:
+    plan = job.check(session)
+    session.begin()
+    model = job.learn(session)
+    results = job.apply(session, model, plan)
+
+    listing = job.listing
+    for _ in range(MAX_REDOS + 1):
+        listing, changed = listing.retaken()
+        if not len(changed):
+            return Computed(model, plan, results, listing)
+        if session.is_restoring:
+            break
+        results = put(results, changed, job.apply(session, model, replace(plan[changed], afresh=True)))
+    raise Failure(f"{listing.images.keys[changed[0]]} is being changed while the job runs")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a command writes."""
+
+    folder: Location
+    overwrite: bool = False
+    boxes: Location | None = None  # the file that the images' boxes came from
+
+
+@dataclass(frozen=True)
+class Outcome:
+    summary: Summary
+    restored: list[str] | None = None  # if the folder held this job already: what it lacked, which was made again
+
+
+def run_command(job: Job[Any, Any], destination: Destination, resources: Resources) -> Outcome:
+    """Run a job into a folder. If that holds it already, go on from where it stopped, or make only what is missing."""
+    with (
+        connect(resources) as connection,  # first, so that a wrong address costs nothing
+        open_output(destination.folder, _record(job), destination.overwrite, _inputs(job, destination)) as output,
+    ):
+        finished = output.previous if output.is_finished else None
+        if finished and not output.manifest.missing:
+            return Outcome(finished.summary, [])
+        with command_session(connection, resources, job.listing, output) as session:
+            done = compute(job, session)
+            output.record.summary = job.publish(session, done.model, done.plan, done.results)
+        output.record = _with_files(output.record, done.listing)
+        made = output.publish()
+    return Outcome(finished.summary, made) if finished else Outcome(output.record.summary)
+
+
+def _record(job: Job[Any, Any]) -> Record:
+    images = job.listing.images
+    identity = job.identity | {"images": len(images), "files_digest": "", "boxes_digest": job.listing.boxes_digest}
+    return _with_files(Record(json.loads(json.dumps(identity))), job.listing)
+
+
+def _with_files(record: Record, listing: Listing) -> Record:
+    if (files := listing.files) is None:
+        return record
+    job = record.job | {"files_digest": files.digest}
+    return replace(record, job=job, sample_digest=files.sample_digest(), change_digest=files.change_digest)
+
+
+def _inputs(job: Job[Any, Any], destination: Destination) -> Iterator[Location]:
+    yield from (each for each in (job.listing.source, destination.boxes, *job.inputs) if each)
+    if files := job.listing.files:
+        yield from (files.root / name for name in files.names)

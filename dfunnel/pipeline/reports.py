@@ -1,0 +1,112 @@
+"""Gather the pictures that the reports show, from a bounded number of images."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import cv2
+import numpy as np
+
+from dfunnel.congeal.canvas import Canvas
+from dfunnel.congeal.funnel import Funnel
+from dfunnel.congeal.trace import Trace
+from dfunnel.ftsm import model as landmark_model
+from dfunnel.ftsm.fit import accepted, fit
+from dfunnel.ftsm.model import LandmarkModel
+from dfunnel.geometry.frame import Frame
+from dfunnel.geometry.matrices import corners, fitting
+from dfunnel.geometry.warp import Warp
+from dfunnel.geometry.working_image import PixelFormat
+from dfunnel.images.collection import Collection
+from dfunnel.images.encode import encode
+from dfunnel.images.raster import Raster
+from dfunnel.images.reading import read_working_images
+from dfunnel.pages import figures
+from dfunnel.pages.alignment import alignment_page
+from dfunnel.pages.fit import fit_page, landmark_tile, story
+from dfunnel.pages.page import Findings, choose_examples
+from dfunnel.results import Alignments, Fits, Summary
+from dfunnel.rows import Array, Table, seeded_sample
+from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.engine import Engine
+
+REPORT, MEAN = "report.html", "mean.png"
+MEAN_SIDE = 400  # pixels: a mean is too smooth to need more
+MEAN_IMAGES = 12, 200  # the fewest and the most in a mean, after which it hardly changes
+MEAN_PIXELS = 200e6  # decoded for it: about a second's work
+
+
+@dataclass(frozen=True)
+class _Previews(Table):
+    tiles: Array  # for an image that is shown: the original with the frame drawn on it, and the aligned image
+    averaged: Array  # whether it is part of the mean
+
+
+def alignment_report(
+    engine: Engine, funnel: Funnel, images: Collection, alignments: Alignments, traces: list[Trace], summary: Summary
+) -> dict[str, bytes | memoryview]:
+    shown, readable = np.concatenate(list(choose_examples(alignments).values())), np.flatnonzero(alignments.readable)
+    affordable, views = (
+        int(np.clip(MEAN_PIXELS / np.median(alignments.sizes[readable].prod(axis=1)), *MEAN_IMAGES)),
+        len(funnel.views),
+    )
+    averaged = readable[seeded_sample(len(readable), affordable * views, 0)] if affordable > len(shown) else shown
+    rows = np.union1d(shown, averaged)
+    batch = engine.batch(images[rows], max(1, len(rows) // (2 * engine.threads)))
+    task = partial(_previews, funnel.frame, funnel.canvas, views)
+    previews, sums = engine.map_reduce(
+        "report", task, batch, alignments[rows], np.isin(rows, shown), np.isin(rows, averaged)
+    )
+
+    counts = np.bincount(alignments.view[rows][previews.averaged].clip(0, views - 1), minlength=views)
+    means = (sums / counts.clip(1)[:, None, None, None, None]).round().astype(np.uint8)
+    findings = Findings(images, alignments, dict(zip(rows.tolist(), previews.tiles, strict=True)), summary)
+    return {
+        MEAN: encode(Raster(cv2.resize(means[0, 1], funnel.canvas.size, interpolation=cv2.INTER_LINEAR)), "png"),
+        REPORT: alignment_page(findings, alignments, funnel, traces, means).encode(),
+    }
+
+
+def _previews(
+    frame: Frame,
+    canvas: Canvas,
+    views: int,
+    batch: Batch[Collection],
+    alignments: Alignments,
+    shown: Array,
+    averaged: Array,
+) -> tuple[_Previews, Array]:
+    """The sums are (views, before and after, height, width, 3)."""
+    to_mean, size = fitting(canvas.size, MEAN_SIDE)
+    sums, tiles = np.zeros((views, 2, size[1], size[0], 3), np.int32), np.fromiter([()] * len(batch), object)
+    images, info = read_working_images(batch.items, PixelFormat(MEAN_SIDE**2, colour=True))
+    for row, image in zip(np.flatnonzero(info.readable).tolist(), images, strict=True):
+        warp = alignments.warps[row]
+        if averaged[row]:
+            as_framed = Warp((canvas.from_frame @ np.linalg.inv(frame.placing(image.box)))[:2])
+            for total, each in zip(sums[np.clip(alignments.view[row], 0, views - 1)], (as_framed, warp), strict=True):
+                total += image.aligned(each, to_mean, size)
+        if shown[row]:
+            outline = warp.inverse(corners((0, 0, *canvas.size)))
+            tiles[row] = figures.framed(image, outline), image.aligned(warp, *fitting(canvas.size, figures.TILE, True))
+    return _Previews(tiles, averaged & info.readable), sums
+
+
+def fit_report(engine: Engine, model: LandmarkModel, images: Collection, fits: Fits, summary: Summary) -> bytes:
+    examples = choose_examples(fits)
+    rows = np.sort(np.concatenate(list(examples.values())))
+    batch = engine.batch(images[rows], max(1, len(rows) // engine.threads))
+    tiles = dict(zip(rows.tolist(), engine.map("report", _landmark_tiles, batch, fits.landmarks[rows]), strict=True))
+    followed = np.concatenate([examples["Typical"], examples["Worst"][::-1]])[:1]
+    stories = [
+        story(model, image, accepted(model, image, fit(model, [image]).starts))
+        for image in read_working_images(images[followed], landmark_model.PIXEL_FORMAT)[0]
+    ]
+    return fit_page(Findings(images, fits, tiles, summary), model, stories).encode()
+
+
+def _landmark_tiles(batch: Batch[Collection], landmarks: Array) -> Array:
+    tiles = np.fromiter([()] * len(batch), object)
+    images, info = read_working_images(batch.items, replace(landmark_model.PIXEL_FORMAT, colour=True))
+    for row, image in zip(np.flatnonzero(info.readable).tolist(), images, strict=True):
+        tiles[row] = (landmark_tile(image, landmarks[row][np.isfinite(landmarks[row, :, 0])]),)
+    return tiles

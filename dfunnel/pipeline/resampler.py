@@ -1,0 +1,52 @@
+"""Resample originals into the aligned frame: as files' contents, or into an array."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfunnel.errors import Unreadable
+from dfunnel.geometry.matrices import Size, resizing
+from dfunnel.images.collection import Collection
+from dfunnel.images.encode import encode
+from dfunnel.images.original import Original
+from dfunnel.images.raster import Raster, converted
+from dfunnel.images.resample import holds_labels, warp_image, warp_labels
+from dfunnel.pipeline.delivery import Written
+from dfunnel.results import Alignments
+from dfunnel.rows import Array
+
+
+@dataclass(frozen=True)
+class Resampler:
+    size: Size
+    fill: str
+    interpolation: str = "linear"
+    format: str | None = None  # of files; None for each original's own
+
+    def encoded(self, original: Original, alignments: Alignments, row: int) -> tuple[Size, list[bytes | memoryview]]:
+        size, aligned, labels = self._aligned(original, alignments, row)
+        return size, [encode(aligned, self.format, exact=labels)]
+
+    def fill_array(self, block: Array, images: Collection, alignments: Alignments) -> Written:
+        """Rows of unreadable images are left as they are."""
+        written, rows = (
+            Written.nothing(np.full(len(block), "", object), alignments),
+            np.flatnonzero(alignments.readable),
+        )
+        for row, original in zip(rows.tolist(), images[rows].originals(), strict=True):
+            try:
+                written.sizes[row], aligned, labels = self._aligned(original, alignments, row)
+                block[row] = converted(aligned, block.shape[3:], block.dtype, labels)
+            except Unreadable as error:
+                written.faults[row] = str(error)
+        return written
+
+    def _aligned(self, original: Original, alignments: Alignments, row: int) -> tuple[Size, Raster, bool]:
+        """The original's size, the aligned image, and whether that holds labels."""
+        raster, warp, (width, height) = original.raster(), alignments.warps[row], alignments.sizes[row].tolist()
+        if (size := raster.size) != (width, height):  # a companion may have another resolution, but not another shape
+            if abs(size[0] * height - size[1] * width) > width + height:
+                raise Unreadable(f"at {size[0]} × {size[1]} it is not the shape of its twin, {width} × {height}")
+            warp = warp.of_copy(resizing(width / size[0], height / size[1]))
+        labels = self.interpolation == "nearest" or (self.interpolation == "auto" and holds_labels(raster))
+        return size, (warp_labels if labels else warp_image)(raster, warp, self.size, self.fill), labels

@@ -1,0 +1,46 @@
+"""The rows that a pass works on, and how they are cut into chunks."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from dfunnel.rows import Array, Table
+
+MAX_CHUNK = 128  # rows: enough to make a chunk's overheads small, and few enough for a worker's memory
+CHUNKS_A_THREAD = 4  # in a small job, so that no thread is left with the last long task
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Batch(Table, Generic[T]):
+    """Some of a job's items, which keep their row numbers and so their chunks. A task gets one chunk at a time."""
+
+    rows: Array  # ascending
+    items: T  # an array or a table
+    chunk_size: int
+    total: int  # of the job's rows
+
+    @property
+    def index(self) -> int:
+        """Of the chunk that the first row is in."""
+        return int(self.rows[0]) // self.chunk_size
+
+    @property
+    def offsets(self) -> Array:
+        """Of each row within its chunk."""
+        return self.rows % self.chunk_size
+
+    def chunks(self) -> list[slice]:
+        starts = np.flatnonzero(np.diff(self.rows // self.chunk_size, prepend=-1)).tolist()
+        return [slice(*span) for span in pairwise([*starts, len(self.rows)])]
+
+
+def chunk_size_for(rows: int, threads: int) -> int:
+    return power_of_two_within(min(MAX_CHUNK, rows // (CHUNKS_A_THREAD * threads)))
+
+
+def power_of_two_within(most: float) -> int:
+    """Chunks have such sizes so that a smaller always divides a larger."""
+    return 1 << max(int(most), 1).bit_length() - 1

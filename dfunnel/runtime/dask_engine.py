@@ -1,0 +1,221 @@
+"""The engine on a Dask cluster."""
+
+import itertools
+import pickle
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, TypeVarTuple, cast
+
+from distributed import Client, Future, KilledWorker, as_completed
+from distributed.comm import CommClosedError
+
+from dfunnel.errors import Failure
+from dfunnel.files.location import Location
+from dfunnel.rows import Array, join
+from dfunnel.runtime.batch import Batch, chunk_size_for
+from dfunnel.runtime.cluster import Connection
+from dfunnel.runtime.crashes import External, find_crashing, in_subprocess, on_cluster
+from dfunnel.runtime.engine import Checkpoint, Engine
+from dfunnel.runtime.preflight import Needs
+from dfunnel.runtime.progress import Progress
+from dfunnel.runtime.tasks import STARTED, Broadcast, Chunk, Partial, Pass, Task, merge
+from dfunnel.store.scratch import read_checkpoint, scratch_name, write_checkpoint
+from dfunnel.version import code_version
+
+TASKS_A_THREAD = 3  # in the scheduler at once, so that the graph does not grow with the job
+USUAL_TASK = 0.5  # seconds: long beside a task's overhead, and short enough for progress to show
+SCHEDULER_TIME = 0.005  # seconds that a task may cost the scheduler
+QUICKEST_CHUNK = 0.03  # seconds, assumed until a pass has timed its own
+RECOUNT = 5.0  # seconds between counts of the workers, which join and leave
+FAN_IN = 8  # of the reduction's tree: few tasks, and few sums in memory at once
+RETRIES = 5  # of a task that Dask gave up on through no fault of its items
+T = TypeVar("T")
+R = TypeVar("R")
+Columns = TypeVarTuple("Columns")
+
+
+@dataclass(frozen=True)
+class Resumable:
+    """What a job needs in order to be stopped and run again."""
+
+    folder: Location  # for its checkpoints
+    check: Callable[[], None]  # raises when it should stop
+
+
+class DaskEngine(Engine):
+    def __init__(self, client: Client, needs: Needs | None, progress: Progress, resumable: Resumable | None) -> None:
+        """There are no `needs` to check if the workers are threads of this process."""
+        self.client, self.progress, self._needs, self._resumable = client, progress, needs, resumable
+        self._keys = (f"{secrets.token_hex(4)}{number:08x}" for number in itertools.count())
+        self._crashing: set[Any] = set()
+        self._count_threads()
+
+    def map(
+        self,
+        name: str,
+        function: Callable[[Batch[T], *Columns], R],
+        batch: Batch[T],
+        *columns: *Columns,
+        checkpoint: Checkpoint[R] | None = None,
+        watch: Callable[[Batch[T], R], None] | None = None,
+    ) -> R:
+        work = Pass(function, self._needs)
+        if checkpoint and (folder := self._place(f"{name} chunks", checkpoint)):
+            work = replace(work, checkpoint=checkpoint, folder=folder, found=frozenset(folder.children()))
+            self._examine_last_attempt(work, batch)
+        rows: dict[int, R] = {}
+        for finished in self._run(name, work, batch, columns):
+            for part, task in zip(self.client.gather(list(finished)), finished.values(), strict=True):
+                rows |= part.rows
+                for chunk in task.chunks if watch else ():
+                    cast(Any, watch)(chunk.batch, part.rows[chunk.batch.index])
+        return join([rows[index] for index in sorted(rows)])
+
+    def map_reduce(
+        self,
+        name: str,
+        function: Callable[[Batch[T], *Columns], tuple[R, Array]],
+        batch: Batch[T],
+        *columns: *Columns,
+        checkpoint: Checkpoint[tuple[R, Array]] | None = None,
+    ) -> tuple[R, Array]:
+        def compute() -> tuple[R, Array]:
+            whole = self._merge(name, self._run(name, Pass(function, self._needs, reduces=True), batch, columns))
+            return join([whole.rows[index] for index in sorted(whole.rows)]), whole.total
+
+        return self._remember(name, checkpoint, compute) if checkpoint else compute()
+
+    def _merge(self, name: str, finishing: Iterator[dict[Future[Partial], Task]]) -> Partial:
+        """By a tree of tasks that grows as results arrive, so that the cluster never holds them all."""
+        tiers: dict[int, list[Future[Partial]]] = defaultdict(list)
+        for future in itertools.chain.from_iterable(finishing):
+            tiers[height := 0].append(future)
+            while len(tiers[height]) > FAN_IN:
+                merged = self.client.submit(merge, tiers.pop(height), key=self._key(f"{name} sum"), priority=1)
+                tiers[height := height + 1].append(merged)
+        return merge(self.client.gather([future for tier in tiers.values() for future in tier]))
+
+    def _run(
+        self, name: str, work: Pass, batch: Batch[Any], columns: Sequence[Any]
+    ) -> Iterator[dict[Future[Partial], Task]]:
+        """Keep the cluster fed, and yield tasks as they succeed."""
+        broadcast = self.client.submit(Broadcast(pickle.dumps(work)), key=self._key(f"{name} setup"))
+        spans, sent, done, began = batch.chunks(), 0, 0, time.monotonic()
+        running: dict[Future[Partial], tuple[Task, int]] = {}  # with how often each has been tried
+        killed: list[tuple[Task, int]] = []
+        ending = as_completed(loop=self.client.loop)
+        self.progress.begin(name, len(batch))
+
+        def submit(task: Task, tries: int) -> None:
+            future = self.client.submit(self._without_crashing(task), broadcast, key=self._key(name))
+            running[future] = task, tries
+            ending.add(future)
+
+        while True:
+            self._check()
+            while not killed and sent < len(spans) and len(running) < TASKS_A_THREAD * self.threads:
+                pace = (time.monotonic() - began) * self.threads / done if done else None
+                group = spans[sent : sent + self._chunks_a_task(pace, len(spans), len(spans) - sent)]
+                submit(Task([_chunk(batch, columns, span) for span in group]), 0)
+                sent += len(group)
+            if killed and not running:  # alone, so that no other task takes the blame
+                suspects = (chunk.batch.items for task, _ in killed for chunk in task.chunks)
+                self._crashing |= find_crashing(suspects, on_cluster(self.client))
+                while killed:
+                    submit(*killed.pop())
+            if not running:
+                return
+            finished = {}
+            for future in ending.next_batch():
+                task, tries = running.pop(future)
+                if future.status in ("finished", "lost", "pending"):  # what is lost with a worker is made again
+                    finished[future], done = task, done + len(task.chunks)
+                    self.progress.advance(sum(len(chunk.batch) for chunk in task.chunks))
+                elif future.status == "error" and isinstance(future.exception(), KilledWorker) and tries < RETRIES:
+                    killed.append((task, tries + 1))
+                else:
+                    future.result()
+            yield finished
+
+    def _chunks_a_task(self, pace: float | None, chunks: int, left: int) -> int:
+        """For the next task, given the seconds that a chunk takes. Tasks shorten towards the end of a pass so that the
+        threads finish together, but never so far that the scheduler cannot keep up."""
+        least = min(SCHEDULER_TIME * self.threads / (pace or QUICKEST_CHUNK), chunks / self.threads)
+        return max(1, round(least), int(min(USUAL_TASK / pace, left / (2 * self.threads))) if pace else 1)
+
+    def _chunk_size(self, rows: int) -> int:
+        """A resumed job keeps the chunks that it began with."""
+        return self._remember("chunk size", Checkpoint(int, rows), lambda: chunk_size_for(rows, self.threads))
+
+    def _check(self) -> None:
+        if self._resumable:
+            self._resumable.check()
+        if self._needs and time.monotonic() - self._counted > RECOUNT:
+            self._count_threads()
+
+    def _count_threads(self) -> None:
+        if self.client.status != "running":
+            raise CommClosedError
+        threads, self._counted = sum(self.client.nthreads().values()), time.monotonic()
+        self.progress.note_workers(threads)
+        self.threads = max(1, int(threads))
+
+    def _without_crashing(self, task: Task) -> Task:
+        if not self._crashing or not isinstance(task.chunks[0].batch.items, External):
+            return task
+        batches = (replace(chunk.batch, items=chunk.batch.items.excluding(self._crashing)) for chunk in task.chunks)
+        return Task([replace(chunk, batch=batch) for chunk, batch in zip(task.chunks, batches, strict=True)])
+
+    def _examine_last_attempt(self, work: Pass, batch: Batch[Any]) -> None:
+        """If the last attempt's process died with chunks in hand, try their items in a process that can be spared."""
+        if self._needs or not {name.removesuffix(STARTED) for name in work.found} - work.found:
+            return
+        undone = [chunk for span in batch.chunks() if str((chunk := batch[span]).index) not in work.found]
+        in_hand = (chunk.items for chunk in undone if f"{chunk.index}{STARTED}" in work.found)
+        with in_subprocess() as survives:
+            if find_crashing(in_hand, survives):  # there may be more
+                self._crashing |= find_crashing((chunk.items for chunk in undone), survives)
+
+    def _remember(self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
+        if (file := self._place(name, checkpoint)) is None:
+            return compute()
+        if (result := read_checkpoint(file, checkpoint.kind)) is None:
+            write_checkpoint(file, result := compute())
+        return result
+
+    def _place(self, name: str, checkpoint: Checkpoint[Any]) -> Location | None:
+        return self._resumable.folder / scratch_name(name, checkpoint.depends_on) if self._resumable else None
+
+    def _key(self, name: str) -> str:
+        """Dask groups tasks by the words before the first dash that is followed by digits."""
+        return f"{name.replace(' ', '_')}-0{next(self._keys)}"
+
+
+def _chunk(batch: Batch[Any], columns: Sequence[Any], span: slice) -> Chunk:
+    part = batch[span]
+    if hasattr(part.items, "portable"):
+        part = replace(part, items=part.items.portable())
+    return Chunk(part, tuple(None if column is None else column[span] for column in columns))
+
+
+@contextmanager
+def start_engine(
+    connection: Connection, paths: Sequence[tuple[str, Location]], progress: Progress, resumable: Resumable | None
+) -> Iterator[DaskEngine]:
+    """`paths` are what the workers must see, each with what it is for."""
+    needs = None if connection.is_own else Needs(code_version(), tuple(paths))
+    try:
+        if needs:
+            needs.check_cluster(connection.client)
+        yield DaskEngine(connection.client, needs, progress, resumable)
+    except KilledWorker:
+        raise Failure("workers keep dying under tasks whose files are sound; give them more memory") from None
+    except (CancelledError, CommClosedError):
+        raise Failure("the connection to the scheduler was lost") from None
+    finally:
+        connection.close()  # no task may outlive the job, and write where it has been tidied up

@@ -1,0 +1,110 @@
+"""What runs on a worker."""
+
+import functools
+import operator
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dfunnel.errors import Failure
+from dfunnel.files.location import Location
+from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.engine import Checkpoint
+from dfunnel.runtime.preflight import Needs, prepare_worker
+from dfunnel.store.scratch import read_checkpoint, write_checkpoint
+from dfunnel.text import redact
+from dfunnel.threads import single_threaded
+
+STARTED = ".started"  # ends the name of a chunk's marker
+
+
+@dataclass(frozen=True)
+class Chunk:
+    batch: Batch[Any]
+    columns: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Partial:
+    """What some chunks gave."""
+
+    rows: dict[int, Any]  # by the chunk's index
+    total: Any = 0
+
+
+def merge(parts: Sequence[Partial]) -> Partial:
+    """The sums are of integers, so their order does not matter."""
+    rows = {index: some for part in parts for index, some in part.rows.items()}
+    return Partial(rows, functools.reduce(operator.add, (part.total for part in parts)))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A function to be called on every chunk."""
+
+    function: Callable[..., Any]
+    needs: Needs | None  # None if the workers are threads of the client
+    reduces: bool = False  # whether it returns a sum with its rows
+    checkpoint: Checkpoint[Any] | None = None  # of each chunk
+    folder: Location | None = None  # of the checkpoints
+    found: frozenset[str] = frozenset()  # what that folder held at the start
+
+    def run(self, chunk: Chunk) -> Partial:
+        result = self._resumed(chunk) if self.checkpoint else self.function(chunk.batch, *chunk.columns)
+        rows, total = result if self.reduces else (result, 0)
+        return Partial({chunk.batch.index: rows}, total)
+
+    def _resumed(self, chunk: Chunk) -> Any:
+        assert self.checkpoint and self.folder
+        name, is_intact = str(chunk.batch.index), self.checkpoint.is_intact
+        result = read_checkpoint(self.folder / name, self.checkpoint.kind) if name in self.found else None
+        if result is None or (is_intact and not is_intact(chunk.batch, result)):
+            if self.needs is None:  # if an item kills this process, the next one must know where to look
+                (self.folder / f"{name}{STARTED}").put(b"")
+            result = self.function(chunk.batch, *chunk.columns)
+            write_checkpoint(self.folder / name, result)
+        return result
+
+
+class Broadcast:
+    """A pass that goes to each worker once, as bytes, and is unpickled there once for all its threads."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self._lock, self._opened = data, threading.Lock(), list[Pass]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Broadcast, (self.data,)
+
+    def __sizeof__(self) -> int:
+        return len(self.data)
+
+    def __call__(self) -> "Broadcast":
+        """The task that makes it. What a task made is made again if its worker dies; scattered data is not."""
+        return self
+
+    def open(self) -> Pass:
+        with self._lock:
+            self._opened = self._opened or [pickle.loads(self.data)]
+        return self._opened[0]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Dask sees only a callable, so it neither searches nor prints what is inside."""
+
+    chunks: list[Chunk] = field(repr=False)
+
+    def __call__(self, broadcast: Broadcast) -> Partial:
+        work = broadcast.open()
+        if work.needs:
+            prepare_worker(work.needs)
+        try:
+            with single_threaded():
+                return functools.reduce(lambda *parts: merge(parts), map(work.run, self.chunks))
+        except Exception as error:
+            if redact(str(error)) == str(error):
+                raise
+            message = f"{type(error).__name__}: {redact(str(error))}"
+        raise Failure(message)  # the worker logs what is raised, so it must hold no credentials

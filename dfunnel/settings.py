@@ -1,0 +1,118 @@
+"""What a user may choose, with each default and limit written once. --help reads this, so it imports little."""
+
+from dataclasses import dataclass
+
+from dfunnel.errors import require, require_choice, require_range
+
+FAMILIES = ("translation", "rigid", "similarity", "affine")
+FEATURES = ("sift", "intensity")
+FILLS = ("black", "white", "grey", "edge", "reflect")
+FORMATS = ("png", "tiff", "zarr")
+INTERPOLATIONS = ("auto", "nearest", "linear")
+MATCHERS = ("learned", "edges")
+EXPORTS = ("pts", "tps", "coco")
+
+SEED = 0
+MAX_SEED = 2**31 - 1  # OpenCV takes a 32-bit seed
+MAX_CLUSTERS = 128  # a posterior is a byte, so more clusters than this would mostly round to nothing
+MAX_VIEWS = 12  # the sample of 256 images must leave enough for each
+MAX_SIZE = 16_000  # pixels a side of an aligned image, which keeps it near the limit on inputs
+
+
+@dataclass(frozen=True)
+class CongealSettings:
+    family: str = "similarity"
+    clusters: int = 32
+    window: str = "auto"  # or "none", or "x,y,width,height" in the pixels of an image of the median size
+    features: str = "sift"
+    rotation: float | None = None  # degrees; None for roughly upright
+    mirror: bool = False
+    views: int = 1
+    seed: int = SEED
+
+    def __post_init__(self) -> None:
+        require_choice("transform", self.family, FAMILIES)
+        require_choice("features", self.features, FEATURES)
+        require_range("clusters", self.clusters, 2, MAX_CLUSTERS)
+        require_range("rotation", self.rotation or 0, 0.0, 180.0)
+        require_range("views", self.views, 1, MAX_VIEWS)
+        require_range("seed", self.seed, 0, MAX_SEED)
+        require(
+            self.window in ("auto", "none") or (len(self.box) == 4 and min(self.box[2:]) > 0),
+            f"window must be auto, none or a box such as 80,70,90,110 (x,y,width,height), not {self.window!r}",
+        )
+        require(
+            self.family != "translation" or not self.rotation,
+            "a translation cannot turn images: choose the rigid transform, or leave the rotation out",
+        )
+
+    @property
+    def box(self) -> tuple[float, ...]:
+        """The window's numbers; () if it is not a box."""
+        try:
+            return tuple(float(number) for number in self.window.split(","))
+        except ValueError:
+            return ()
+
+    def as_options(self) -> dict[str, object]:
+        """By the command's names, in which the family is `transform`."""
+        return {"transform" if name == "family" else name: value for name, value in vars(self).items()}
+
+
+@dataclass(frozen=True)
+class Framing:
+    """The aligned images' size, the part of the frame that they show, and what lies outside the original."""
+
+    size: tuple[int, int] | None = None
+    crop: bool = False
+    fill: str = "black"
+
+    def __post_init__(self) -> None:
+        require_choice("fill", self.fill, FILLS)
+        if self.size is not None:
+            is_pair = isinstance(self.size, tuple) and len(self.size) == 2
+            require(is_pair, f"size must be (width, height), not {self.size!r}")
+            for side in self.size:
+                require_range("each side of the size", side, 1, MAX_SIZE)
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    """Whether and how aligned images are written."""
+
+    write: bool = True
+    format: str | None = None  # None: each input's own
+    interpolation: str = "auto"  # of companions; the images that were aligned are always blended
+
+    def __post_init__(self) -> None:
+        require(self.write or not self.format, "--no-images writes no images, so it cannot go with --format")
+        require_choice("format", self.format or FORMATS[0], FORMATS)
+        require_choice("interpolation", self.interpolation, INTERPOLATIONS)
+
+
+@dataclass(frozen=True)
+class FtsmSettings:
+    matcher: str = "learned"
+    ks: float = 1.0
+    kt: float = 1.0
+    seed: int = SEED
+
+    def __post_init__(self) -> None:
+        require_choice("matcher", self.matcher, MATCHERS)
+        require_range("ks", self.ks, 0.0, 1e6)
+        require_range("kt", self.kt, 0.0, 1e6)
+        require(self.ks + self.kt > 0, "ks and kt cannot both be 0")
+        require_range("seed", self.seed, 0, MAX_SEED)
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """What a fit writes besides its tables and report."""
+
+    export: tuple[str, ...] = ()
+    model_images: bool = False
+    normalised_images: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.export:
+            require_choice("export", name, EXPORTS)

@@ -1,0 +1,184 @@
+"""An output folder, held by one job. What the folder had stays as it is until the job's results are whole."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from dfunnel.errors import Failure, Refusal, require
+from dfunnel.files.location import PARTIAL, Location
+from dfunnel.files.walk import RECORD
+from dfunnel.store.lease import LEASE, Lease
+from dfunnel.store.manifest import MANIFEST, METADATA, Manifest, is_leftover, is_zarr_file, names_to_bytes, top_of
+from dfunnel.store.record import Record
+from dfunnel.store.work import SCRATCH, WorkFolder, remove_scratch_of
+
+
+class Output:
+    """A job claims the names that it will write, writes them in `staging`, and publishes them."""
+
+    def __init__(
+        self, folder: Location, record: Record, previous: Record | None, is_repeat: bool, lease: Lease
+    ) -> None:
+        self.folder, self.record, self.previous, self.lease = folder, record, previous, lease
+        self.manifest, self.work = Manifest(folder), WorkFolder.of(folder, record)
+        self._holds_results = bool(previous and previous.finished)
+        self._is_repeat, self._claims, self._has_begun = is_repeat, set[str](), False
+        self.is_finished = is_repeat and self._holds_results  # so that only what is missing is made
+        self.is_resumed = False
+        # An object store cannot rename, so results go straight to their places if there are no old ones to keep.
+        self._in_place = not folder.is_local and not self._holds_results
+        self.staging = folder if self._in_place else self.work.staging
+
+    @property
+    def is_caseless(self) -> bool:
+        """Whether the disk takes A.png and a.png to be one file."""
+        return (self.folder / LEASE.upper()).exists()
+
+    def keeps(self, name: str) -> bool:
+        """Whether this job, finished, left this file or Zarr folder here, and it is still whole."""
+        return self.is_finished and name in self.manifest.entries and name not in self.manifest.missing
+
+    def open_scratch(self, place: Location | None) -> Location:
+        """The job's scratch space, which holds what an earlier attempt at it left."""
+        scratch, earlier = self.work.scratch_in(place), Record.read(self.work.location)
+        self.is_resumed = earlier is not None
+        places = {*(earlier.scratch if earlier else ()), *([str(scratch)] if place else ())}
+        self.work.location.write_all({RECORD: replace(self.record, scratch=sorted(places)).to_bytes()})
+        self._scratch = scratch  # the record has its path without credentials
+        return scratch
+
+    def claim(self, names: Iterable[str]) -> None:
+        """Files, or Zarr folders. Refuses if one would destroy something of the user's."""
+        names = set(names) - self._claims
+        if obstacle := self.manifest.obstacle(names):
+            raise Refusal(f"{self.folder / obstacle} is in the way, and is not dfunnel's; move it")
+        self._claims |= names
+        if self._in_place and self._has_begun and names:
+            self.folder.write_all({MANIFEST: names_to_bytes(self._claims)})
+
+    def claim_missing(self, names: Iterable[str]) -> None:
+        self.claim(name for name in names if not self.keeps(name))
+
+    def write(self, files: Mapping[str, bytes | memoryview]) -> None:
+        """Stage some claimed files. Zarr's metadata comes last, since in an object store it shows at once."""
+        for last in (False, True):
+            names = [name for name in files if (name == METADATA or name.partition("/")[2] == METADATA) == last]
+            list(self.staging.each(lambda name: (self.staging / name).put(files[name]), names))
+
+    def begin(self) -> None:
+        """The checks have passed, so other jobs' unfinished work makes way."""
+        self._has_begun = True
+        if self.is_finished:
+            return
+        for work in WorkFolder.all_in(self.folder):
+            if work != self.work:
+                work.remove()
+        if not self._holds_results:
+            if self.previous and not (self._is_repeat and self.is_resumed):
+                self._remove_unfinished(self.previous)
+            claims = {MANIFEST: names_to_bytes(self._claims)} if self._in_place else {}
+            self.folder.write_all({RECORD: self.record.to_bytes()} | claims)
+
+    def publish(self) -> list[str]:
+        """Show the staged results, and return their names."""
+        self.lease.check()
+        staged = self.staging.files()
+        made = {name for name in staged if name in self._claims or is_zarr_file(name, self._claims)}
+        entries = made | ({top_of(name) for name in made} & self._claims)
+        finished = replace(self.record, finished=True)
+        if self._in_place:
+            self.folder.write_all({MANIFEST: names_to_bytes(entries)})
+            self.folder.write_all({RECORD: finished.to_bytes()})
+        else:
+            self.staging.remove_files(set(staged) - made)
+            old = Manifest(self.folder)  # as it is now, since the job may have taken hours
+            if obstacle := old.obstacle(made if self.is_finished else made | old.present):
+                raise Failure(f"{self.folder / obstacle} is in the way, and is not dfunnel's; move it")
+            if self.is_finished:
+                self._restore(old, entries)
+            else:
+                self.work.commit(finished, entries, old.present)
+        self.close_scratch()
+        return sorted(entries & self._claims)
+
+    def abandon(self) -> None:
+        """After a refusal, nothing that this attempt began should stand in the way of the corrected command."""
+        if self.is_resumed:
+            return
+        self.close_scratch()
+        if self._has_begun and not self._holds_results:
+            self.folder.remove_files([*Manifest(self.folder).present, MANIFEST, RECORD])
+
+    def close_scratch(self) -> None:
+        if hasattr(self, "_scratch"):
+            self._scratch.remove()
+        self.work.remove()
+        self.folder.remove_files([name for name in self.folder.children() if PARTIAL.fullmatch(name)])
+
+    def _restore(self, old: Manifest, entries: set[str]) -> None:
+        """Add what a finished job lacked. If this stops half way, the rest is still missing, and is made next time."""
+        self.work.sync()
+        if not entries <= old.entries:
+            self.folder.write_all({MANIFEST: names_to_bytes(old.entries | entries)})
+        self.folder.remove_files([name for name in old.present if top_of(name) in entries])
+        self.work.show()
+
+    def _remove_unfinished(self, previous: Record) -> None:
+        self.folder.remove_files([*self.manifest.present, MANIFEST])
+        self.manifest = Manifest(self.folder)
+        remove_scratch_of(previous)
+        if previous.format_version == 1:  # which kept its work directly in .scratch
+            names = set((self.folder / SCRATCH).children()) - {self.work.name}
+            for name in names & {"aligned", "aligned.zarr"} | set(filter(re.compile("[0-9a-f]{16}").fullmatch, names)):
+                (self.folder / SCRATCH / name).remove()
+
+
+@contextmanager
+def open_output(folder: Location, record: Record, overwrite: bool, inputs: Iterable[Location]) -> Iterator[Output]:
+    """Take the folder for a job. `inputs` are never deleted to make room."""
+    existed = folder.exists()
+    require(not existed or folder.is_folder(), f"{folder} is a file; the output must be a folder")
+    _require_unused(folder)
+    try:
+        with Lease(folder / LEASE) as lease:
+            for work in WorkFolder.all_in(folder):
+                work.complete()
+            previous = Record.read(folder)
+            differences = previous.differences(record, strict=overwrite) if previous else []
+            output = Output(folder, record, previous, previous is not None and not differences, lease)
+            if differences:
+                require(
+                    overwrite, f"{folder} holds another job ({'; '.join(differences)}); use --overwrite to replace it"
+                )
+                _require_replaceable(output.manifest, inputs)
+            earlier = Record.read(output.work.location)
+            if output.is_finished or not earlier or earlier.differences(record, strict=overwrite):
+                output.work.remove()
+            try:
+                yield output
+            except Refusal:
+                output.abandon()
+                raise
+    finally:
+        if not existed:
+            folder.remove_if_empty()
+
+
+def _require_unused(folder: Location) -> None:
+    names = [name for name in folder.children() if not is_leftover(name) and name != LEASE]
+    if SCRATCH in names:
+        is_plain = (folder / SCRATCH).is_folder() and not os.path.islink((folder / SCRATCH).path)
+        require(is_plain, f"{folder / SCRATCH} is in the way, and is not dfunnel's; move it, or see --scratch")
+        if len((folder / SCRATCH).children()) == len(WorkFolder.all_in(folder)):
+            names.remove(SCRATCH)
+    if names and RECORD not in names:
+        raise Refusal(f"{folder} holds files that dfunnel did not write, such as {min(names)}; choose a new folder")
+
+
+def _require_replaceable(manifest: Manifest, inputs: Iterable[Location]) -> None:
+    if manifest.present and (source := manifest.input_inside(inputs)):
+        raise Refusal(f"{source} would be replaced, but is an input; choose another output folder")
+    if link := manifest.obstacle(manifest.present):
+        raise Refusal(f"{manifest.folder / link} is a link, and what it leads to may not be dfunnel's; remove the link")

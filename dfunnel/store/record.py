@@ -1,0 +1,80 @@
+"""An output folder's dfunnel.json: which job it holds, and how that went."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from dfunnel.errors import Refusal, require
+from dfunnel.files.location import Location
+from dfunnel.files.walk import RECORD
+from dfunnel.geometry.matrices import Size
+from dfunnel.results import Summary
+from dfunnel.settings import Framing
+from dfunnel.version import __version__
+
+RECORD_VERSION = 2
+
+
+@dataclass
+class Record:
+    job: dict[str, Any]  # the command, and all that its result depends on
+    sample_digest: str | None = None  # two more digests of the input files: see `Snapshot`
+    change_digest: str | None = None
+    version: str = __version__  # of dfunnel
+    finished: bool = False
+    scratch: list[str] = field(default_factory=list)  # working folders that an unfinished job made elsewhere
+    summary: Summary = field(default_factory=Summary)
+    canvas: list[int] | None = None  # the aligned images' size
+    fill: str = Framing.fill
+    format_version: int = RECORD_VERSION
+
+    @classmethod
+    def read(cls, folder: Location) -> "Record | None":
+        if not (folder / RECORD).exists():
+            return None
+        try:
+            stored = {"format_version": 1} | (folder / RECORD).json()
+            newer = stored["format_version"] > RECORD_VERSION
+            if stored["format_version"] == 1:  # its summary was sentences
+                stored["summary"] = {"notes": stored["summary"]}
+            record = None if newer else cls(**stored | {"summary": Summary(**stored["summary"])})
+        except (KeyError, TypeError, ValueError):
+            raise Refusal(f"{folder / RECORD} is damaged; choose another folder, or delete this one") from None
+        require(record, f"{folder} was written by a newer dfunnel than this one ({__version__}); upgrade dfunnel")
+        return record
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self), indent=1).encode()
+
+    def differences(self, new: "Record", strict: bool) -> list[str]:
+        """How this job differs from a new one. Files with the same names, sizes and times may still be other files.
+        Unless `strict`, they pass for copies if a sample of their contents agrees."""
+        keys = [key for key in self.job | new.job if self.job.get(key) != new.job.get(key)]
+        if keys:
+            return [_difference(key, self.job, new.job) for key in (["command"] if "command" in keys else keys)]
+        if strict and self.version != new.version:
+            return [f"it was made by dfunnel {self.version}"]
+        are_copies = not strict and self.sample_digest in (None, new.sample_digest)
+        return [] if self.change_digest == new.change_digest or are_copies else ["its files differed"]
+
+
+def _difference(key: str, old: dict[str, Any], new: dict[str, Any]) -> str:
+    if key.endswith("_digest"):
+        return f"its {key.removesuffix('_digest')} differed"
+    return f"its {key} was {old.get(key)}, not {new.get(key)}"
+
+
+def finished_record(folder: Location) -> Record:
+    record = Record.read(folder) if folder.is_folder() else None
+    if record is None:
+        raise Refusal(f"{folder} is not a run of dfunnel; name the folder that `congeal` or `funnel` wrote")
+    require(record.finished, f"{folder} is unfinished; run its command again to resume it")
+    return record
+
+
+def aligned_frame(folder: Location) -> tuple[Size, str]:
+    """The size and the fill of a finished run's images."""
+    record = finished_record(folder)
+    if record.canvas is None:
+        raise Refusal(f"{folder} was written by `{record.job['command']}`, which has no aligned frame")
+    return (record.canvas[0], record.canvas[1]), record.fill

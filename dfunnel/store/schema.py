@@ -1,0 +1,296 @@
+"""What a saved funnel and a saved landmark model hold, and how each earlier format version becomes this one.
+
+Either is a *tree* of JSON values and arrays, in which every object has a "type", and a table of the constants that
+give its numbers their meaning. To change any of this after a release, raise VERSION and add a migration.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import numpy as np
+
+from dfunnel.congeal import field, quality, search, window
+from dfunnel.congeal.coarse_search import CoarseSearch
+from dfunnel.congeal.family import Family
+from dfunnel.congeal.funnel import Funnel, FunnelLevel, View
+from dfunnel.congeal.level import Level
+from dfunnel.features import codebook, histograms, intensity, sift
+from dfunnel.ftsm import confidence, fit, learned, measure, morphing, pose, shapes, texture
+from dfunnel.ftsm.experts import Experts
+from dfunnel.ftsm.initialiser import Initialiser
+from dfunnel.ftsm.model import LandmarkModel
+from dfunnel.geometry import frame
+from dfunnel.settings import CongealSettings, Framing, FtsmSettings
+from dfunnel.store.nodes import Either, Many, Maybe, Numbers, Object, Value
+
+VERSION = 2
+Tree: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+INT, FLOAT, BOOL, TEXT = Value(int), Value(float), Value(bool), Value(str)
+SIZE = Many(INT)  # width, height
+MATRIX = Numbers("float64", "3, 3")
+
+# Both kinds
+
+FRAME = Object("frame", frame.Frame, size=SIZE, rescales=BOOL)
+LEVEL = Object(
+    "level",
+    Level,
+    frame=FRAME,
+    family=Object("family", Family, name=TEXT, rotation=FLOAT, wide=BOOL, mirror=BOOL),
+    grid=Object("grid", frame.Grid, to_frame=MATRIX, size=SIZE),
+    window=Object(
+        "window", window.Window, centre=Numbers("float64", "2"), covariance=Numbers("float64", "2, 2"), flat=BOOL
+    ),
+    features=Either(
+        Object("sift", sift.Sift, centres=Numbers("float32", "clusters, 32")),
+        Object("intensity", intensity.Intensity),
+    ),
+)
+FUNNEL_LEVEL = Object(
+    "funnel level",
+    FunnelLevel,
+    level=LEVEL,
+    fields=Numbers("uint16", "iterations, rows, columns, clusters"),
+    recentring=MATRIX,
+)
+COARSE_SEARCH = Object("coarse search", CoarseSearch, level=LEVEL, field=Numbers("uint16", "rows, columns, clusters"))
+SHARED_CONSTANTS = {
+    "frame.span": frame.SPAN,
+    "histograms.orientations": histograms.ORIENTATIONS,
+    "histograms.stride": histograms.STRIDE,
+    "sift.floor": sift.FLOOR,
+    "codebook.sharpness": codebook.SHARPNESS,
+    "field.one": field.ONE,
+    "window.cut": window.CUT,
+    "search.softening": search.SOFTENING,
+    "search.stiffness": search.STIFFNESS,
+}
+
+# A funnel
+
+FUNNEL_TREE = Object(
+    "funnel",
+    Funnel,
+    settings=Object(
+        "congeal settings",
+        CongealSettings,
+        family=TEXT,
+        clusters=INT,
+        window=TEXT,
+        features=TEXT,
+        rotation=Maybe(FLOAT),
+        mirror=BOOL,
+        views=INT,
+        seed=INT,
+    ),
+    framing=Object("framing", Framing, size=Maybe(SIZE), crop=BOOL, fill=TEXT),
+    images=INT,
+    frame=FRAME,
+    initialisation=Many(COARSE_SEARCH),
+    views=Many(
+        Object(
+            "view",
+            View,
+            levels=Many(FUNNEL_LEVEL),
+            coarse_search=COARSE_SEARCH,
+            statistics=Object(
+                "quality statistics",
+                quality.QualityStatistics,
+                median=FLOAT,
+                has_structure=BOOL,
+                doubtful=FLOAT,
+                middle=Numbers("float64", "4"),
+                spread=Numbers("float64", "4"),
+            ),
+        )
+    ),
+)
+FUNNEL_CONSTANTS = SHARED_CONSTANTS | {
+    "intensity.blur": intensity.BLUR,
+    "quality.min_quality": quality.MIN_QUALITY,
+    "quality.penalty": quality.PENALTY,
+}
+
+# A landmark model
+
+PROTOTYPE = Numbers("complex128", "landmarks")
+CASCADE_STAGE = Object(
+    "cascade stage",
+    learned.CascadeStage,
+    resolution=FLOAT,
+    experts=Object(
+        "experts", Experts, weights=Numbers("float32", "points, 128, units"), biases=Numbers("float32", "points, units")
+    ),
+    weights=Numbers("float32", "inputs, coordinates"),
+    bias=Numbers("float32", "coordinates"),
+)
+MODEL_TREE = Object(
+    "landmark model",
+    LandmarkModel,
+    settings=Object("ftsm settings", FtsmSettings, matcher=TEXT, ks=FLOAT, kt=FLOAT, seed=INT),
+    names=Many(TEXT),
+    examples=INT,
+    pose=Object(
+        "pose model",
+        pose.PoseModel,
+        prototype=PROTOTYPE,
+        segments=Numbers("int64", "segments, 2"),
+        components=Numbers("complex128", "components, landmarks"),
+        spreads=Numbers("float64", "components"),
+    ),
+    texture=Object(
+        "texture model",
+        texture.TextureModel,
+        mask=Numbers("bool", "height, width"),
+        mean=Numbers("float32", "pixels"),
+        components=Numbers("float64", "components, pixels"),
+        spreads=Numbers("float64", "components"),
+    ),
+    initialiser=Object(
+        "initialiser",
+        Initialiser,
+        prototype=PROTOTYPE,
+        usual=Numbers("float64", "3"),
+        levels=Many(FUNNEL_LEVEL),
+        coarse_search=COARSE_SEARCH,
+    ),
+    learned=Object("learned matcher", learned.LearnedMatcher, prototype=PROTOTYPE, stages=Many(CASCADE_STAGE)),
+    confidence=Object("confidence model", confidence.ConfidenceModel, weights=Numbers("float32", "inputs"), bias=FLOAT),
+    typical_feat=FLOAT,
+    typical_text=FLOAT,
+)
+MODEL_CONSTANTS = SHARED_CONSTANTS | {
+    "shapes.few": shapes.FEW,
+    "morphing.softness": morphing.SOFTNESS,
+    "pose.resolution": pose.RESOLUTION,
+    "pose.margin": pose.MARGIN,
+    "pose.step": pose.STEP,
+    "pose.tilt_degrees": round(float(np.degrees(pose.TILT)), 6),
+    "texture.contrast": texture.CONTRAST,
+    "measure.edge_threshold": measure.EDGE_THRESHOLD,
+    "measure.reach": measure.REACH,
+    "learned.floor": learned.FLOOR,
+    "learned.shape_weight": learned.SHAPE_WEIGHT,
+    "confidence.stage": confidence.STAGE,
+    "fit.min_quality": fit.MIN_QUALITY,
+}
+
+
+# From version 1, which had other names and no types or constants, and laid fields out in blocks of 32 clusters
+
+
+def _funnel_from_1(old: Tree) -> Tree:
+    settings, funnel = dict(old["settings"]), old["funnel"]
+    views = [
+        _typed("view", _levels_from_1(view), statistics=_typed("quality statistics", view["norms"]))
+        for view in funnel["views"]
+    ]
+    return _typed(
+        "funnel",
+        {"images": old["images"], "views": views},
+        settings=_typed("congeal settings", settings, family=settings["transform"]),
+        framing=_typed("framing", old["framing"]),
+        frame=_typed("frame", funnel["frame"]),
+        initialisation=[_coarse_search_from_1(each) for each in funnel["entrance"]],
+        constants=_SHARED_CONSTANTS_1 | {"intensity.blur": 4, "quality.min_quality": 0.25, "quality.penalty": 0.2},
+    )
+
+
+def _model_from_1(old: Tree) -> Tree:
+    stages = [
+        _typed("cascade stage", each, experts=_typed("experts", each["experts"])) for each in old["learned"]["stages"]
+    ]
+    return _typed(
+        "landmark model",
+        old,
+        settings=_typed("ftsm settings", old["settings"]),
+        pose=_typed("pose model", old["pose"]),
+        texture=_typed("texture model", old["texture"]),
+        initialiser=_typed("initialiser", old["finder"] | _levels_from_1(old["finder"])),
+        learned=_typed("learned matcher", old["learned"], stages=stages),
+        confidence=_typed("confidence model", old["judge"]),
+        typical_feat=old["typical"]["feat"],
+        typical_text=old["typical"]["text"],
+        constants=_SHARED_CONSTANTS_1 | _MODEL_CONSTANTS_1,
+    )
+
+
+def _levels_from_1(old: Tree) -> Tree:
+    levels = [_typed("funnel level", each | _level_from_1(each, "fields")) for each in old["stages"]]
+    return {"levels": levels, "coarse_search": _coarse_search_from_1(old["gate"])}
+
+
+def _coarse_search_from_1(old: Tree) -> Tree:
+    return _typed("coarse search", _level_from_1(old, "field"))
+
+
+def _level_from_1(old: Tree, field_name: str) -> Tree:
+    """An object's level, and its field or fields."""
+    centres = old["level"]["codebook"]["centres"]
+    features = _typed("intensity", {}) if centres is None else _typed("sift", {"centres": centres})
+    parts = {name: _typed(name, old["level"][name]) for name in ("frame", "family", "grid", "window")}
+    unblocked = np.concatenate(np.moveaxis(old[field_name], -4, 0), axis=-1)
+    clusters = 2 if centres is None else len(centres)
+    return {"level": _typed("level", parts, features=features), field_name: unblocked[..., :clusters]}
+
+
+def _typed(tag: str, old: Tree, **new: Any) -> Tree:
+    return old | new | {"type": tag}
+
+
+_SHARED_CONSTANTS_1 = {
+    "frame.span": 250,
+    "histograms.orientations": 8,
+    "histograms.stride": 2,
+    "sift.floor": 0.15,
+    "codebook.sharpness": 12,
+    "field.one": 65535,
+    "window.cut": 2.3,
+    "search.softening": 0.007,
+    "search.stiffness": 0.16,
+}
+_MODEL_CONSTANTS_1 = {
+    "shapes.few": 10,
+    "morphing.softness": 0.01,
+    "pose.resolution": 56,
+    "pose.margin": 0.12,
+    "pose.step": 4,
+    "pose.tilt_degrees": 15,
+    "texture.contrast": 45,
+    "measure.edge_threshold": 70,
+    "measure.reach": 5,
+    "learned.floor": 0.15,
+    "learned.shape_weight": 3,
+    "confidence.stage": 1,
+    "fit.min_quality": 0.59,
+}
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T]):
+    name: str  # as stored
+    noun: str
+    command: str  # the one that uses it
+    root: Object[T]
+    constants: dict[str, float]
+    migrations: dict[int, Callable[[Tree], Tree]]  # from each earlier version to the next
+
+    def encode(self, model: T) -> Tree:
+        return self.root.encode(model) | {"constants": self.constants}
+
+    def decode(self, tree: Tree, version: int) -> T:
+        """Raises KeyError, TypeError or ValueError for a tree that does not follow the schema."""
+        for earlier in range(version, VERSION):
+            tree = self.migrations[earlier](tree)
+        for name, value in self.constants.items():
+            if tree["constants"][name] != value:
+                raise ValueError(f"it was made with {name} = {tree['constants'][name]}, but this dfunnel has {value}")
+        return self.root.decode(tree)
+
+
+FUNNEL = Kind("funnel", "funnel", "dfunnel funnel", FUNNEL_TREE, FUNNEL_CONSTANTS, {1: _funnel_from_1})
+LANDMARK_MODEL = Kind("ftsm", "landmark model", "dfunnel ftsm fit", MODEL_TREE, MODEL_CONSTANTS, {1: _model_from_1})
+KINDS: dict[str, Kind[Any]] = {FUNNEL.name: FUNNEL, LANDMARK_MODEL.name: LANDMARK_MODEL}
