@@ -4,6 +4,7 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -39,13 +40,19 @@ def single_threaded() -> Iterator[None]:
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     try:
-        with _thread_pools(len(sys.modules)).limit(limits=1):
-            yield
+        # Only the thread that limited OpenBLAS may restore it, and the last user of this context may be another.
+        with ThreadPoolExecutor(1) as owner:
+            limits = ExitStack()
+            owner.submit(lambda: limits.enter_context(_blas(len(sys.modules)).limit(limits=1))).result()
+            try:
+                yield
+            finally:
+                owner.submit(limits.close).result()
     finally:
         cv2.setNumThreads(threads)
 
 
 @functools.lru_cache(maxsize=1)
-def _thread_pools(modules: int) -> Any:
-    """Finding them takes milliseconds, so it is done again only after an import."""
-    return ThreadpoolController()
+def _blas(modules: int) -> Any:
+    """Finding its libraries takes milliseconds, so it is done again only after an import."""
+    return ThreadpoolController().select(user_api="blas")

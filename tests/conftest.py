@@ -33,3 +33,8 @@ def run(folder):
 def model(folder, truth):
     dfunnel("ftsm", "train", folder, "--landmarks", truth, "-o", folder.parent / "model")
     return folder.parent / "model"
+
+
+@pytest.fixture
+def few(tmp_path, drawn):
+    return save(tmp_path / "few", drawn[:8])

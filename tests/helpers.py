@@ -52,6 +52,12 @@ def refusal(*arguments):
     return lines[0]
 
 
+def contents(folder):
+    """Each file's bytes and time, by its path."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): (path.read_bytes(), path.stat().st_mtime_ns) for path in files}
+
+
 def table(path):
     with open(path, newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -171,7 +171,7 @@ def test_a_stopped_run_resumes_at_each_stage(folder, run, tmp_path, sent, status
         message = job.communicate(timeout=60)[1]
         assert job.returncode == status and "Traceback" not in message
         assert not (out / "transforms.csv").exists() and not (out / "aligned").exists()
-    assert "unfinished" in dfunnel("info", out).out
+    assert ", unfinished" in dfunnel("info", out).out
     assert "seed was 0" in refusal("congeal", folder, "-o", out, "--seed", 1)
     dfunnel("congeal", folder, "-o", out, "--overwrite")
     same(out, run)

@@ -11,23 +11,10 @@ import numpy as np
 import pytest
 import xarray
 import zarr
-from helpers import dfunnel, faces, matrices, refusal, save, scatter, table
+from helpers import contents, dfunnel, faces, matrices, refusal, save, scatter, table
 from PIL import Image
 
 from dfunnel.geometry.matrices import move
-
-
-@pytest.fixture
-def few(tmp_path, drawn):
-    return save(tmp_path / "few", drawn[:8])
-
-
-def contents(folder):
-    return {
-        path.relative_to(folder): (path.read_bytes(), path.stat().st_mtime_ns)
-        for path in folder.rglob("*")
-        if path.is_file()
-    }
 
 
 def test_the_matrix_reproduces_the_aligned_image(run, folder):

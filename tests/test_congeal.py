@@ -6,6 +6,7 @@ import pytest
 from helpers import dfunnel, faces, matrices, save, scatter, table
 
 from dfunnel import Congealer
+from dfunnel.geometry.frame import Frame
 from dfunnel.geometry.matrices import MIRROR, angle_of, determinant, move, scale_of, similarity
 
 CENTRE = similarity(79.5, 79.5)
@@ -71,8 +72,9 @@ def test_ten_images_align():
 def test_the_papers_settings_work(drawn):
     images, points = copies(jitter(20))
     assert scatter(Congealer(clusters=12, window="none").fit(images).alignment_.matrices, points).max() < 0.6
-    window = Congealer(window=(50, 40, 60, 80)).fit(images).model_.views[0].levels[-1].level.window
-    np.testing.assert_allclose(window.centre, [0, 0], atol=1e-6)
+    window = Congealer(window=(30, 60, 60, 80)).fit(images).model_.views[0].levels[-1].level.window
+    bounds = window.bounds(frame := Frame((160, 160), rescales=True))
+    np.testing.assert_allclose(move(frame.to_pixels, np.array(bounds)), [[29.5, 59.5], [89.5, 139.5]], atol=1e-6)
 
 
 def test_rigid_keeps_pixels_whatever_the_sizes():

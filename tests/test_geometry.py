@@ -4,8 +4,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dfunnel.congeal.family import MAX_ZOOM, Family, recentring
-from dfunnel.geometry.matrices import MIRROR, angle_of, fit_similarity, move, resizing, scale_of, similarity
+from dfunnel.geometry.matrices import (
+    MIRROR,
+    angle_of,
+    fit_similarity,
+    move,
+    pixel_centres,
+    resizing,
+    scale_of,
+    similarity,
+    square,
+)
+from dfunnel.geometry.pca import principal_components
+from dfunnel.geometry.warp import Warp
 from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.images.raster import Raster
+from dfunnel.images.resample import warp_image, warp_labels
 
 shifts = st.floats(-500, 500)
 parameters = st.tuples(shifts, shifts, st.floats(-3.1, 3.1), st.floats(0.1, 10))
@@ -54,3 +68,37 @@ def test_a_view_keeps_pixel_centres_at_every_scale(scale, angle):
     to_original = similarity(222.5, 280.5, angle, 2 * scale) @ similarity(-60, -60)
     moments = cv2.moments(picture.resample(to_original, (121, 121)))
     np.testing.assert_allclose([moments["m10"] / moments["m00"], moments["m01"] / moments["m00"]], 60, atol=0.05)
+
+
+def smooth_warp(seed, scale):
+    grid = cv2.GaussianBlur(np.random.default_rng(seed).normal(0, 12, (9, 11, 2)), (0, 0), 1.5)
+    return Warp((similarity(40, 32, 0.4, scale) @ similarity(-300, -300))[:2], grid, 8)
+
+
+@given(st.integers(0, 1000))
+def test_a_warp_carries_points_there_and_back(seed):
+    warp, points = smooth_warp(seed, 0.5), np.random.default_rng(seed).uniform(200, 400, (30, 2))
+    points[3] = np.nan
+    np.testing.assert_allclose(warp.inverse(warp.forward(points)), points, atol=1e-3)
+    at_node = move(np.linalg.inv(square(warp.matrix)), np.array([[16, 24]]) + warp.displacements[3, 2])
+    np.testing.assert_allclose(warp.inverse(np.array([[16, 24]])), at_node)
+    both = Warp(np.array([warp.matrix] * 2), np.array([0 * warp.displacements, warp.displacements]), 8)
+    np.testing.assert_allclose(both.forward(points), [move(warp.matrix, points), warp.forward(points)], atol=1e-3)
+
+
+@given(st.integers(0, 1000), st.sampled_from([0.2, 0.5, 1.3]))
+def test_pixels_follow_a_warp_as_points_do(seed, scale):
+    warp, places = smooth_warp(seed, scale), np.float32(pixel_centres((600, 600)).reshape(600, 600, 2))
+    expected = warp.inverse(pixel_centres((80, 64))).reshape(64, 80, 2)
+    np.testing.assert_allclose(warp_image(Raster(places), warp, (80, 64), "black").pixels, expected, atol=0.1)
+    np.testing.assert_allclose(warp_labels(Raster(places), warp, (80, 64), "black").pixels, expected, atol=0.51)
+    image = WorkingImage(places, np.eye(3), np.array([0, 0, 600, 600]), (600, 600))
+    np.testing.assert_allclose(image.aligned(warp, np.eye(3), (80, 64)), expected, atol=0.15)
+
+
+@given(st.integers(0, 1000), st.integers(3, 12), st.integers(3, 12))
+def test_principal_components_are_singular_vectors(seed, rows, columns):
+    offsets = np.random.default_rng(seed).normal(size=(rows, columns))
+    (components, squares), (_, values, axes) = principal_components(offsets, 2), np.linalg.svd(offsets)
+    np.testing.assert_allclose(np.abs(components @ axes[:2].T), np.eye(2), atol=1e-6)
+    np.testing.assert_allclose(squares, values[:2] ** 2)

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from helpers import dfunnel, matrices, refusal, save, table
 from hypothesis import given
 from hypothesis import strategies as st
@@ -171,3 +172,26 @@ def test_mistakes(run, folder, truth, tmp_path):
     assert "written as .csv" in refusal("points", run, truth, "-o", tmp_path / "out.xml")
     (tmp_path / "in.csv").write_text("file,a_x,a_y\n000.png,1,2\nabsent.png,1,2\n")
     assert "in.csv, line 3: absent.png" in refusal("points", run, tmp_path / "in.csv", "-o", tmp_path / "out.csv")
+
+
+def test_points_name_the_files_that_an_array_was_aligned_into(run, drawn, tmp_path):
+    zarr.create_array(tmp_path / "in.zarr", data=np.array([face.image for face in drawn[:3]]))
+    dfunnel("funnel", run, tmp_path / "in.zarr", "-o", tmp_path / "out")
+    (tmp_path / "in.csv").write_text("file,a_x,a_y\n0,50,60\n2,70,80\n")
+    dfunnel("points", tmp_path / "out", tmp_path / "in.csv", "-o", tmp_path / "out.tps")
+    assert [shape.file for shape in read(tmp_path / "out.tps")] == ["0.png", "2.png"]
+    dfunnel("points", tmp_path / "out", tmp_path / "out.tps", "-o", tmp_path / "back.csv", "--inverse")
+    np.testing.assert_allclose(
+        [shape.points[0] for shape in read(tmp_path / "back.csv")], [[50, 60], [70, 80]], atol=0.01
+    )
+
+
+def test_points_name_the_right_file_after_a_clashing_row_is_deleted(run, drawn, tmp_path):
+    for suffix in (".bmp", ".jpg"):
+        save(tmp_path / "in", drawn[:1], suffix)
+    dfunnel("funnel", run, tmp_path / "in", "-o", tmp_path / "out", "--format", "png")
+    lines = (tmp_path / "out/transforms.csv").read_text().splitlines()
+    (tmp_path / "out/transforms.csv").write_text("\n".join(lines[::2]))
+    (tmp_path / "in.csv").write_text("file,a_x,a_y\n000.jpg,50,60\n")
+    dfunnel("points", tmp_path / "out", tmp_path / "in.csv", "-o", tmp_path / "out.tps")
+    assert read(tmp_path / "out.tps")[0].file == "000.jpg.png" and (tmp_path / "out/aligned/000.jpg.png").exists()

@@ -7,7 +7,8 @@ import pytest
 import zarr
 from helpers import dfunnel, refusal
 
-from dfunnel import Refusal, load
+from dfunnel import Congealer, Refusal, load
+from dfunnel.store import schema
 
 
 @pytest.fixture
@@ -50,7 +51,33 @@ def test_saving_replaces_only_a_model(saved, folder):
 
 
 def test_info(run, model):
-    assert "finished" in dfunnel("info", run).out
+    assert ", finished." in dfunnel("info", run).out
     assert "64 images" in dfunnel("info", run / "funnel.zarr").out
     assert zarr.open_group(model, mode="r").attrs["format_version"] == 2
     assert "15 landmarks" in dfunnel("info", model).out
+
+
+def test_fields_are_stored_by_their_clusters_alone(folder, tmp_path):
+    Congealer(clusters=5).fit(folder / "00*").save(tmp_path / "funnel.zarr")
+    arrays = zarr.open_group(tmp_path / "funnel.zarr", mode="r").arrays()
+    assert {array.shape[-1] for name, array in arrays if ".field" in name} == {5}
+
+
+def test_a_file_made_with_other_constants_is_refused(saved, monkeypatch):
+    monkeypatch.setitem(schema.FUNNEL.constants, "codebook.sharpness", 8)
+    assert "codebook.sharpness = 12" in refusal("info", saved)
+
+
+@pytest.mark.parametrize(
+    "name", ["run/dfunnel.json", "run/funnel.zarr/zarr.json", "a.json", "a.ljson", "in.zarr/zarr.json"]
+)
+def test_deeply_nested_json_is_refused(run, tmp_path, name):
+    run, path = shutil.copytree(run, tmp_path / "run"), tmp_path / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("[" * 100_000 + "]" * 100_000)
+    if name.startswith("a."):
+        assert "nested too deeply" in refusal("evaluate", run, "--landmarks", path)
+    elif name.startswith("in."):
+        assert "is damaged" in refusal("congeal", path.parent, "-o", tmp_path / "out")
+    else:
+        assert "is damaged" in refusal("info", path.parent)

@@ -3,8 +3,11 @@
 import pickle
 import subprocess
 import sys
+import threading
 
+import cv2
 import dask.array as da
+import helpers
 import numpy as np
 import pytest
 import zarr
@@ -17,6 +20,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import dfunnel
+from dfunnel.congeal.funnel import Funnel
+from dfunnel.pipeline.resampler import Resampler
 
 
 @pytest.fixture
@@ -99,3 +104,31 @@ def test_a_plain_script_needs_no_guard_and_leaves_nothing_running(folder, tmp_pa
     )
     assert (ended.stdout.strip(), ended.stderr) == ("[] [] True", "")
     assert not list((tmp_path / "temp").glob("dfunnel-*"))
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_fit_transform_gives_the_pixels_of_the_fit_and_aligns_nothing_again(stack, monkeypatch, lazy):
+    monkeypatch.setattr(Funnel, "align", None)
+    congealer = dfunnel.Congealer()
+    aligned = congealer.fit_transform(da.from_array(stack[:9], chunks=(4, -1, -1, -1)) if lazy else stack[:9])
+    expected = [cv2.warpAffine(*each, (160, 160)) for each in zip(stack, congealer.alignment_.matrices, strict=False)]
+    np.testing.assert_array_equal(aligned, expected)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_transform_uses_the_workers_that_it_is_given(run, stack, monkeypatch, workers):
+    seen, fill, together = set(), Resampler.fill_array, threading.Barrier(workers, timeout=60)
+
+    def note(*arguments):
+        together.wait()
+        seen.add((threading.get_ident(), cv2.getNumThreads()))
+        return fill(*arguments)
+
+    monkeypatch.setattr(Resampler, "fill_array", note)
+    dfunnel.load(run).set_params(workers=workers).transform(np.tile(stack[:, ::4, ::4], (6, 1, 1, 1)))
+    assert [threads for _, threads in seen] == [1] * workers
+
+
+def test_the_estimators_defaults_are_the_commands(few, tmp_path):
+    helpers.dfunnel("congeal", few, "-o", tmp_path / "run", "--no-images")
+    assert dfunnel.load(tmp_path / "run").get_params() == dfunnel.Congealer().get_params()

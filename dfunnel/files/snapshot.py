@@ -22,17 +22,18 @@ class Snapshot:
     names: Array  # below the root
     stamps: Array  # a hash for each file, which compares only within this process
     digest: str  # of the names, sizes and modification times
-    change_digest: str  # of the times when the files last changed in any way, which no copy can imitate
+    change_digest: str  # of their inodes and the times when they last changed in any way, which no copy has
     listed: bool  # whether the stamps came from listing folders, or from asking for each file
 
     @classmethod
     def of(cls, root: Location, entries: list[Entry], listed: bool) -> "Snapshot":
-        digest = hashlib.sha256()
-        for name, stamp, _ in entries:
+        digest, change_digest = hashlib.sha256(), hashlib.sha256()
+        for name, stamp, changed, inode in entries:
             digest.update(os.fsencode(f"{name}\0{stamp}\0"))
-        names, stamps = np.array([entry[0] for entry in entries], object), np.fromiter(map(hash, entries), np.int64)
-        changes = digest_of(np.fromiter((entry[2] for entry in entries), np.int64))
-        return cls(root, names, stamps, digest.hexdigest(), changes, listed)
+            change_digest.update(b"%d %d " % (changed, inode))
+        names = np.array([entry[0] for entry in entries], object)
+        stamps = np.fromiter((hash(entry[1:3]) for entry in entries), np.int64)
+        return cls(root, names, stamps, digest.hexdigest(), change_digest.hexdigest(), listed)
 
     @classmethod
     def take(cls, root: Location, names: list[str]) -> "Snapshot":

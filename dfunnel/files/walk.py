@@ -12,8 +12,9 @@ from dfunnel.files.location import Location
 
 RECORD = "dfunnel.json"  # marks a folder that dfunnel wrote
 _LITTER = frozenset((".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".directory"))
-Entry = tuple[str, str, int]  # a path below the root; its size and modification time; when it last changed at all
-ABSENT = "absent", 0
+Stamp = tuple[str, int, int]  # a file's size and modification time; when it last changed in any way; its inode
+Entry = tuple[str, *Stamp]  # with its path below the root
+ABSENT = "absent", 0, 0
 
 
 def is_litter(name: str) -> bool:
@@ -61,7 +62,7 @@ def entries_in(root: Location, folder: str) -> list[Entry]:
     return []
 
 
-def _scan(folder: Location) -> Iterator[tuple[str, str, tuple[str, int]]]:
+def _scan(folder: Location) -> Iterator[tuple[str, str, Stamp]]:
     if not folder.is_local:
         for info in folder.fs.ls(folder.path, detail=True):
             if info["name"].rstrip("/") != folder.path.rstrip("/"):
@@ -84,15 +85,14 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
     return False
 
 
-def _local_stamp(file: "os.DirEntry[str] | str") -> tuple[str, int]:
+def _local_stamp(file: "os.DirEntry[str] | str") -> Stamp:
     try:
         found = os.stat(file) if isinstance(file, str) else file.stat()
     except (OSError, ValueError):
         return ABSENT
-    return (
-        (f"{found.st_size} {found.st_mtime_ns}", found.st_ctime_ns) if stat.S_ISREG(found.st_mode) else ("special", 0)
-    )
+    stamp = f"{found.st_size} {found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else "special"
+    return stamp, found.st_ctime_ns, found.st_ino
 
 
-def _remote_stamp(info: dict[str, Any]) -> tuple[str, int]:
-    return " ".join(str(info[key]) for key in ("size", "ETag", "etag", "mtime", "updated") if key in info), 0
+def _remote_stamp(info: dict[str, Any]) -> Stamp:
+    return " ".join(str(info[key]) for key in ("size", "ETag", "etag", "mtime", "updated") if key in info), 0, 0

@@ -54,8 +54,8 @@ class Record:
             return [_difference(key, self.job, new.job) for key in (["command"] if "command" in keys else keys)]
         if strict and self.version != new.version:
             return [f"it was made by dfunnel {self.version}"]
-        are_copies = not strict and self.sample_digest in (None, new.sample_digest)
-        return [] if self.change_digest == new.change_digest or are_copies else ["its files differed"]
+        are_copies = self.sample_digest in (None, new.sample_digest)
+        return [] if are_copies and (not strict or self.change_digest == new.change_digest) else ["its files differed"]
 
 
 def _difference(key: str, old: dict[str, Any], new: dict[str, Any]) -> str:
