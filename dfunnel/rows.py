@@ -1,7 +1,6 @@
 """Tables: frozen dataclasses whose arrays are columns, with a row for each image."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -14,28 +13,37 @@ T = TypeVar("T")
 class Table:
     """A field that holds an array or another table is a column. Any other field is shared by all the rows."""
 
-    __dataclass_fields__: ClassVar[dict[str, Any]]
+    __match_args__: ClassVar[tuple[str, ...]]  # the names of the fields
 
     def columns(self) -> dict[str, Any]:
-        values = ((name, getattr(self, name)) for name in self.__dataclass_fields__)
-        return {name: value for name, value in values if isinstance(value, np.ndarray | Table)}
+        values = vars(self)
+        return {name: values[name] for name in self.__match_args__ if isinstance(values[name], _COLUMN)}
+
+    def with_columns(self, columns: dict[str, Any]) -> Self:
+        """As `dataclasses.replace`, which would cost a single image a tenth of its time."""
+        values = vars(self) | columns
+        return type(self)(*map(values.__getitem__, self.__match_args__))
 
     def __len__(self) -> int:
         return len(next(iter(self.columns().values())))
 
     def __getitem__(self, rows: "int | slice | Array") -> Self:
-        return replace(self, **{name: column[rows] for name, column in self.columns().items()})
+        return self.with_columns({name: column[rows] for name, column in self.columns().items()})
+
+
+_COLUMN = np.ndarray, Table
 
 
 def join(parts: Sequence[T]) -> T:
     """The rows of some arrays, tables, or tuples of those, one after another."""
     first: Any = parts[0]
+    if isinstance(first, np.ndarray):
+        return cast(T, np.concatenate(cast(Any, parts)))
     if isinstance(first, tuple):
         return cast(T, tuple(map(join, zip(*cast(Any, parts), strict=True))))
-    if isinstance(first, Table):
-        columns = {name: join([getattr(part, name) for part in parts]) for name in first.columns()}
-        return cast(T, replace(first, **columns))
-    return cast(T, np.concatenate(cast(Any, parts)))
+    return cast(
+        T, first.with_columns({name: join([getattr(part, name) for part in parts]) for name in first.columns()})
+    )
 
 
 def put(table: T, rows: Array, new: T) -> T:
@@ -50,7 +58,7 @@ def spread(table: T, present: Array) -> T:
     if present.all():
         return table
     if isinstance(table, Table):
-        return replace(table, **{name: spread(column, present) for name, column in table.columns().items()})
+        return table.with_columns({name: spread(column, present) for name, column in table.columns().items()})
     column = cast(Array, table)
     blank = {"f": np.nan, "c": np.nan, "O": "", "b": False}.get(column.dtype.kind, -1)
     full = np.full((len(present), *column.shape[1:]), blank, column.dtype)
