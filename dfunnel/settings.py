@@ -13,6 +13,7 @@ MATCHERS = ("learned", "edges")
 EXPORTS = ("pts", "tps", "coco")
 
 SEED = 0
+DEMO_COUNT, DEMO_COUNTS = 200, (10, 10_000_000)  # faces: a few seconds' work; enough to train on, and the most
 MAX_SEED = 2**31 - 1  # OpenCV takes a 32-bit seed
 MAX_CLUSTERS = 128  # a posterior is a byte, so more clusters than this would mostly round to nothing
 MAX_VIEWS = 12  # the sample of 256 images must leave enough for each

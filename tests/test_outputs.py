@@ -78,7 +78,7 @@ def test_images_are_written_again_from_the_table_as_it_now_is(few, run, out, com
     assert (out / "transforms.csv").read_bytes() == edited
 
 
-@pytest.mark.parametrize("lost", ["aligned.zarr", "aligned.zarr/c.2.0.0.0", "zarr.json"])
+@pytest.mark.parametrize("lost", ["aligned.zarr", "aligned.zarr/c.2.0.0.0"])
 def test_an_array_is_written_again_in_the_tables_order(few, run, out, lost):
     arguments = "funnel", run, few, "-o", out, "--format", "zarr", "--workers", 2
     dfunnel(*arguments)
@@ -87,6 +87,36 @@ def test_an_array_is_written_again_in_the_tables_order(few, run, out, lost):
     remove(out / lost)
     dfunnel(*arguments)
     np.testing.assert_array_equal(zarr.open_group(out, mode="r")["aligned.zarr"], before[:1:-1])
+    zarr.open_array(out / "aligned.zarr").attrs["note"] = "mine"
+    chunks = contents(out / "aligned.zarr")
+    (out / "zarr.json").unlink()
+    assert dfunnel(*arguments).err.count("missing: zarr.json.") and contents(out / "aligned.zarr") == chunks
+    assert "Made again" not in dfunnel(*arguments).err
+    (out / "transforms.csv").unlink()
+    dfunnel(*arguments)
+    np.testing.assert_array_equal(array := zarr.open_array(out / "aligned.zarr"), before)
+    assert array.attrs["note"] == "mine"
+
+
+def test_a_funnel_that_the_user_replaced_is_neither_used_nor_lost(few, out):
+    dfunnel("congeal", few, "-o", out)
+    load(out).set_params(size=(64, 64)).save(out / "funnel.zarr")
+    before = contents(out)
+    (out / "aligned/002.png").unlink()
+    dfunnel("congeal", few, "-o", out)
+    assert all(data == before[name][0] for name, (data, _) in contents(out).items()) and len(contents(out)) == len(
+        before
+    )
+
+
+def test_a_run_that_has_lost_its_manifest_is_refused(few, run, out):
+    shutil.copytree(run, out, ignore=shutil.ignore_patterns(".written"))
+    assert "has lost .written" in refusal("congeal", few, "-o", out, "--overwrite")
+
+
+def test_scratch_space_among_the_inputs_hides_none(few, run, drawn, out):
+    save(few / "more", drawn[:2])
+    assert "10 ok" in dfunnel("funnel", run, few, "-o", out, "--scratch", few / "more").err
 
 
 def test_a_fits_exports_are_made_again_from_its_corrected_table(few, model, out):
@@ -123,6 +153,21 @@ def test_a_refused_job_leaves_the_old_output(few, drawn, tmp_path, out):
     truth = save_landmarks(tmp_path / "truth.csv", drawn[:8])
     assert "can be read" in refusal("ftsm", "train", few, "--landmarks", truth, "-o", out, "--overwrite")
     assert contents(out) == before and not (out / ".scratch").exists()
+
+
+@pytest.mark.parametrize(
+    ("lost", "format"), [(".scratch/*/staging", "png"), (".scratch/*/staging", "zarr"), (".lease", "png")]
+)
+def test_results_that_lose_files_while_they_wait_are_not_published(few, run, out, monkeypatch, lost, format):
+    dfunnel("funnel", run, few, "-o", out)
+    arguments, apply = ("funnel", run, few, "-o", out, "--overwrite", "--format", format), FunnelJob.apply
+    before = contents(out / "aligned")
+    with monkeypatch.context() as patch:
+        patch.setattr(FunnelJob, "apply", lambda *given: (apply(*given), remove(next(out.glob(lost))))[0])
+        assert "was deleted" in dfunnel(*arguments, status=1).err
+    assert contents(out / "aligned") == before
+    dfunnel(*arguments)
+    assert len(contents(out / ("aligned" if format == "png" else "aligned.zarr"))) > 1
 
 
 class Crash(BaseException):

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 from dfunnel.cli import options as o
 from dfunnel.settings import (
+    DEMO_COUNT,
     EXPORTS,
     FEATURES,
     INTERPOLATIONS,
@@ -48,7 +49,7 @@ def _root(
 @app.command()
 def demo(
     output: o.Output = "dfunnel-demo",
-    count: Annotated[int, Option(metavar="N", help="Cartoon faces to draw.")] = 200,
+    count: Annotated[int, Option(metavar="N", help="Cartoon faces to draw.")] = DEMO_COUNT,
     seed: o.Seed = SEED,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,

@@ -42,12 +42,12 @@ class Command:
         return cls(destination, Resources(workers, scheduler, Location.of(scratch) if scratch else None, quiet))
 
     def find(self, images: str) -> Listing:
-        folder, scratch = self.destination.folder, self.resources.scratch
+        folder = self.destination.folder
         require(
             Location.of(images).real_path != folder.real_path,
             "the output folder cannot be the images' own; name a new one",
         )
-        return find_boxed_images(images, self.destination.boxes, [folder, scratch] if scratch else [folder])
+        return find_boxed_images(images, self.destination.boxes, [folder])
 
     def run(self, job: Job[Any, Any]) -> None:
         folder = self.destination.folder

@@ -44,7 +44,7 @@ class CoarseSearch:
         posteriors = self.level.describe([image] * len(starts), starts, self._wide_grid)
         best = [search.likelihoods(x[None], self._trials, self._sparse_system).argmax() for x in posteriors]
         moves, scores = search.maximise_likelihood(posteriors, self._trials[best], self._system)
-        return self.level.moved(starts, moves, self._wide_grid), scores
+        return self.level.transforms_after(starts, moves, self._wide_grid), scores
 
     @cached_property
     def _system(self) -> search.NewtonSystem:

@@ -14,6 +14,7 @@ MAX_IMAGES = 16_000_000  # whose posteriors sum within 32 bits
 SMALL_SET = 48  # images: in a field of no more than this, each one's own detail shows
 BLUR = 2.4  # cells, over √images: about the misalignment that a larger set would average over
 PRIOR = 3.0  # images' worth of the mean distribution, which stands in for the images that a small set lacks
+UNSEEN = 1e-4  # the probability of a cluster that no image shows at a place, which keeps its logarithm finite
 
 
 def mean_field(total: Array, count: int) -> Array:
@@ -60,5 +61,5 @@ def log_ratio(field: Array, weights: Array, floor: float) -> Array:
 
 def information(field: Array) -> Array:
     """(rows, columns): how far each place's distribution is from the mean one, as a KL divergence."""
-    nats: Array = (probabilities(field) * log_ratio(field, np.ones(field.shape[:2]), 1e-4)).sum(axis=-1)
+    nats: Array = (probabilities(field) * log_ratio(field, np.ones(field.shape[:2]), UNSEEN)).sum(axis=-1)
     return nats.clip(0)

@@ -18,7 +18,7 @@ from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.rows import Array, join, pick
 from dfunnel.settings import CongealSettings, Framing
 
-BATCH = 32  # images whose posteriors are in memory at once, so that they stay in the CPU's cache
+BATCH = 32  # images whose posteriors are in memory at once: about 5 MB
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class FunnelLevel:
         for system in self._systems[-1:] * 2 if near else self._systems:
             moves = search.newton_steps(posteriors, moves, system, search.STEPS)
         scores = search.likelihoods(posteriors, moves, self._systems[-1])
-        return self.level.moved(transforms, moves) @ self.recentring, scores
+        return self.level.transforms_after(transforms, moves) @ self.recentring, scores
 
     @cached_property
     def _systems(self) -> list[search.NewtonSystem]:

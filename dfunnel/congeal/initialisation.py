@@ -12,7 +12,7 @@ from dfunnel.congeal.coarse_search import CoarseSearch, initial_placements
 from dfunnel.congeal.family import UPRIGHT, is_mirrored, mean_direction, recentring
 from dfunnel.congeal.field import softened
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.loop import ImageStates, Iteration, at_rest, iterate
+from dfunnel.congeal.loop import ImageStates, Iteration, initial_states, iterate
 from dfunnel.congeal.window import Window
 from dfunnel.features.codebook import kmeans
 from dfunnel.geometry.frame import Frame
@@ -29,7 +29,7 @@ SEEDS = 5  # images tried as the first field, so that one of them is likely to b
 SEED_TRIALS = 12  # images that are matched to each of those
 ORIENTED = 64  # images that refine the best: enough for a field with no image's own detail
 SPLIT = 3  # groups to a view at first: k-means divides images by framing before it divides them by view
-COMPONENTS = 12  # of appearance, that k-means sees: later ones tell individuals apart, not views
+COMPONENTS = 12  # of appearance, that k-means sees: the broadest differences, where views lie
 BLUR = 1.5  # cells: appearance must bear the misalignment of images that are not congealed yet
 ROUNDS = 3  # of each refinement, after which little changes
 
@@ -123,10 +123,10 @@ def _congeal_in_memory(level: Level, images: Sequence[WorkingImage], transforms:
     for _ in range(ROUNDS):
         transforms = transforms @ recentring(transforms)
         posteriors = level.describe(images, transforms)
-        first = Iteration(level, level.field_of(posteriors), len(images), small_set=0)
-        start = at_rest(level, np.ones(len(images), bool))
-        ((_, states),) = iterate(partial(_as_one_chunk, posteriors), first, start, most=1)
-        transforms = level.moved(transforms, states.moves)
+        first = Iteration(level, level.field_of(posteriors), len(images))
+        start = initial_states(level, np.ones(len(images), bool))
+        ((_, states),) = iterate(partial(_as_one_chunk, posteriors), first, start, max_iterations=1)
+        transforms = level.transforms_after(transforms, states.moves)
     return transforms
 
 

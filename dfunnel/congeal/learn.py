@@ -11,11 +11,11 @@ import numpy as np
 from dfunnel.congeal import coarse_search
 from dfunnel.congeal.coarse_search import CoarseSearch, Placements, initial_placements
 from dfunnel.congeal.family import Family, recentring
-from dfunnel.congeal.field import softened
+from dfunnel.congeal.field import SMALL_SET, softened
 from dfunnel.congeal.funnel import Funnel, FunnelLevel, View
 from dfunnel.congeal.initialisation import learn_initialisation
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.loop import Iteration, MapReduce, at_rest, inlier_threshold, iterate
+from dfunnel.congeal.loop import Iteration, MapReduce, initial_states, inlier_threshold, iterate
 from dfunnel.congeal.quality import QualityStatistics
 from dfunnel.congeal.trace import Trace
 from dfunnel.congeal.window import Window
@@ -87,18 +87,18 @@ def _congeal_view(
     transforms, inliers, levels = start.transforms, np.ones(len(images), bool), list[FunnelLevel]()
     sample, sample_transforms = whole_sample, transforms[sampled]
 
-    for spacing, most in LEVELS:
+    for spacing, max_iterations in LEVELS:
         if levels:
             window = levels[-1].level.fit_window(sample, sample_transforms)
         level = Level.learn(sample, sample_transforms, frame, window, spacing, settings)
         first, fields = _first_iteration(level, sample, sample_transforms), []
         trace.begin_level(level, whole_sample, transforms[sampled])
         with images.described(f"level {len(levels) + 1}", level, transforms) as map_reduce:
-            for iteration, states in iterate(map_reduce, first, at_rest(level, inliers), most):
+            for iteration, states in iterate(map_reduce, first, initial_states(level, inliers), max_iterations):
                 fields.append(softened(iteration.field, iteration.count))
                 trace.add_iteration(states[sampled])
 
-        transforms, inliers = level.moved(transforms, states.moves), states.inliers
+        transforms, inliers = level.transforms_after(transforms, states.moves), states.inliers
         levels.append(FunnelLevel(level, np.array(fields), recentring(transforms[inliers])))
         transforms = transforms @ levels[-1].recentring
         kept = np.flatnonzero(inliers[sampled])
@@ -114,6 +114,7 @@ def _congeal_view(
 def _first_iteration(level: Level, sample: Sequence[WorkingImage], transforms: Array) -> Iteration:
     """Its field is that of a sample, so that all the images can be described and moved in one pass."""
     posteriors = level.describe(sample, transforms)
-    iteration, tried = Iteration(level, level.field_of(posteriors), len(sample)), posteriors[:THRESHOLD_SAMPLE]
-    states, _ = iteration.run(tried, at_rest(level, np.ones(len(tried), bool)))
+    iteration = Iteration(level, level.field_of(posteriors), len(sample), leave_one_out=len(sample) <= SMALL_SET)
+    tried = posteriors[:THRESHOLD_SAMPLE]
+    states, _ = iteration.run(tried, initial_states(level, np.ones(len(tried), bool)))
     return replace(iteration, threshold=inlier_threshold(states.scores))

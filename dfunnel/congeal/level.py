@@ -1,6 +1,7 @@
 """A level: a grid, a codebook and a window, under which images are described once and searched many times.
 
 SIFT's orientations do not turn with a warped field, so each level describes the images again as they now lie.
+Lengths are in the frame's *units*: see geometry/frame.py.
 """
 
 from collections.abc import Sequence
@@ -69,7 +70,7 @@ class Level:
     def field_of(self, posteriors: Array) -> Array:
         return mean_field(posteriors.sum(axis=0, dtype=np.int32)[..., : self.features.clusters], len(posteriors))
 
-    def sum(self, posteriors: Array, moves: Array, included: Array) -> Array:
+    def sum_posteriors(self, posteriors: Array, moves: Array, included: Array) -> Array:
         """Of the included images' posteriors, after their moves."""
         return search.sum_moved(posteriors, moves, included, self._every_cell)[..., : self.features.clusters]
 
@@ -84,7 +85,7 @@ class Level:
         """Moves that read posteriors just where they were described."""
         return self._no_move.repeat(count, axis=0)
 
-    def moved(self, transforms: Array, moves: Array, grid: Grid | None = None) -> Array:
+    def transforms_after(self, transforms: Array, moves: Array, grid: Grid | None = None) -> Array:
         """The transforms, after their moves, of images that were described at `transforms`."""
         transforms = transforms @ (grid or self.grid).to_frame @ square(moves[..., :3]) @ self._to_cells
         return self.family.confine(transforms, self.window.centre, self.frame.half)

@@ -21,7 +21,7 @@ SOFTENING = 0.007  # added to probabilities, so that a cluster unseen at a place
 STIFFNESS = 0.16  # the cost of bending by a cell, beside a Fisher information of about 0.15 for faces and 2 for wings
 LONGEST_STEP = 1.0  # cells: the field's slope says nothing about what lies further off
 SHORTEST_STEP = 0.05  # cells: an image that moves less has arrived
-SEARCH_CELLS = 900  # that a step reads: more cost time and gain no accuracy
+SEARCH_CELLS = 900  # that a step reads, which bounds its time
 STEPS = 4  # against one field, which the next iteration will change anyway
 GAIN = 1.15  # on a step: a field is blurred by its images' own misalignment, so plain steps fall short
 _AFFINE = [0, 1, 2, 6, 7, 8]  # where a matrix's terms lie among a quadratic warp's twelve
@@ -63,7 +63,7 @@ def choose_cells(points: Array, weights: Array, generators: Array, most: int) ->
     chosen /= chosen.sum()
     terms = quadratic_terms(points.reshape(-1, 2)[index])
     gram = np.kron(np.eye(2), terms * chosen @ terms.T)
-    gram += 1e-9 * np.diag(np.diag(gram) + 1)
+    gram += 1e-9 * np.diag(np.diag(gram) + 1)  # invertible even for a window of few cells
     family = np.zeros((12, len(generators)))
     family[_AFFINE] = generators.T
     return Cells(index, chosen, terms, gram, family @ np.linalg.solve(family.T @ gram @ family, family.T @ gram))
@@ -82,6 +82,7 @@ def newton_system(field: Array, weights: Array, cells: Cells) -> NewtonSystem:
     fisher = (local[:, :, None] * terms @ terms.T).swapaxes(1, 2).reshape(12, 12)
     bending = np.eye(12) - cells.projection
     stiffness = STIFFNESS * bending.T @ cells.gram @ bending
+    # step = −GAIN · (fisher + stiffness)⁻¹ (gradient − expected + stiffness · bend), damped for a blank field
     solver = GAIN * np.linalg.solve(fisher + stiffness + 1e-6 * cells.gram, np.c_[-np.eye(12), -stiffness, expected])
     evidence = chosen(log_ratio(field, weights, SOFTENING)) * w
     return NewtonSystem(cells.terms, _for_bytes(evidence), _for_bytes(slopes), solver, cells.gram, cells.projection)

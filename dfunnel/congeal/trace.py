@@ -12,7 +12,7 @@ from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import Array
 
 FOLLOWED = 64  # images: enough for a smooth mean, at little cost for each iteration
-MEAN_SIDE = 160  # pixels along the longer side of a mean
+SIDE = 160  # pixels along the longer side of a mean
 
 
 class Trace:
@@ -32,9 +32,9 @@ class Trace:
     def add_iteration(self, states: ImageStates) -> None:
         """`states` are the sample's."""
         moves, level = states.moves[:FOLLOWED], self._level
-        total = level.sum(self._posteriors, moves, np.ones(len(moves), bool))
+        total = level.sum_posteriors(self._posteriors, moves, np.ones(len(moves), bool))
         self.entropies[-1].append(level.entropy(mean_field(total, len(moves))))
-        self._add_mean(level.moved(self.transforms, moves))
+        self._add_mean(level.transforms_after(self.transforms, moves))
 
     def end(self, inliers: Sequence[WorkingImage], transforms: Array) -> None:
         self.images, self.transforms = inliers[:FOLLOWED], transforms[:FOLLOWED]
@@ -42,7 +42,7 @@ class Trace:
 
     def _add_mean(self, transforms: Array) -> None:
         frame = self._level.frame
-        to_mean, size = fitting(frame.size, MEAN_SIDE, enlarge=True)
+        to_mean, size = fitting(frame.size, SIDE, enlarge=True)
         matrices = frame.to_originals(self.images, transforms) @ np.linalg.inv(to_mean @ frame.to_pixels)
         patches = [image.resample(matrix, size) for image, matrix in zip(self.images, matrices, strict=True)]
         self.means.append(np.asarray(np.mean(patches, axis=0, dtype=np.float32), np.uint8))

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from dfunnel.errors import Refusal
 from dfunnel.files.location import Location
 
 RECORD = "dfunnel.json"  # marks a folder that dfunnel wrote
+WORK_FOLDER = re.compile(r"dfunnel-[0-9a-f]{16}")  # the name of a job's scratch space
 _LITTER = frozenset((".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "lost+found", ".directory"))
 Stamp = tuple[str, int, int]  # a file's size and modification time; when it last changed in any way; its inode
 Entry = tuple[str, *Stamp]  # with its path below the root
@@ -30,7 +32,7 @@ def walk(
         inner = folders.pop() if folders else links.pop(0)  # a folder's own name comes before a link to it
         folder = root / inner.rstrip("/") if inner else root
         real = folder.real_path
-        if real in seen or not folder.is_folder():
+        if real in seen or (inner and WORK_FOLDER.fullmatch(folder.name)) or not folder.is_folder():
             continue
         seen.add(real)
         if inner and ((folder.name.startswith(".") and not hidden) or (folder / RECORD).exists()):

@@ -10,7 +10,7 @@ from dfunnel.ftsm.linear import Linear, multiply
 from dfunnel.geometry.matrices import as_pairs
 from dfunnel.rows import Array, Table
 
-UNITS = 32  # of an expert: more fit the examples better, and new images no better
+UNITS = 32  # of an expert: the cascade's regression grows with the square of this
 STEPS, BATCH, RATE, DECAY = 400, 192, 0.03, 0.05  # of Adam: about eight passes over the training samples
 EVIDENCE = 0.08  # the spread of a unit's output, which sets the scale of the ridge penalty
 BYTE = 500.0  # descriptors travel as bytes in training: few of their entries pass a half
@@ -55,7 +55,7 @@ def train_expert(descriptors: Array, targets: Array, seed: int) -> Experts:
 @kernel
 def _adam(values: Array, x: Array, transposed: Array, y: Array) -> Array:
     """Minimise √(error² + 0.3), which forgives outliers. The rows of `values` are the weights of each input, the
-    biases, and the read-outs of x and of y. scikit-learn's network has no such loss, and is many times slower."""
+    biases, and the read-outs of x and of y. scikit-learn's network has no such loss."""
     assert UNITS == WIDTH  # a layer is one vector
     inputs = len(values) - 3
     momentum, power = np.zeros_like(values), np.zeros_like(values)

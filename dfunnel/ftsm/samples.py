@@ -14,8 +14,8 @@ from dfunnel.rows import Array, Table
 STAGES = 5  # a sixth gained nothing
 FINEST = 120.0  # pixels to an object size in the last stage, where a descriptor spans an eighth of the object
 COARSEST = 4.8  # times coarser in the first, where it spans most of it
-SAMPLES = 10_000  # training time grows with them, and accuracy hardly does beyond this
-SAMPLES_AN_EXAMPLE = 60  # the most: further copies of one image teach nothing new
+SAMPLES = 10_000  # several for each weight of the regression; training time grows with them
+SAMPLES_AN_EXAMPLE = 60  # the most: further copies of one image teach little
 MAX_DESCRIPTORS = 1_000_000  # in a stage, which bounds the memory to about 130 MB
 START = (
     0.06,

@@ -16,7 +16,7 @@ from dfunnel.geometry.pca import principal_components
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import Array
 
-COMPONENTS = 32  # eigenfaces: with more, S_text would explain a misplaced fit as well as a true one
+COMPONENTS = 32  # eigenfaces: few, so that they cannot explain away a misplaced fit
 RIM = 0.07  # object sizes beyond the landmarks' hull that belong to the texture, so that it holds the outline
 CONTRAST = 45.0  # grey levels to a standard deviation, when a texture is drawn: nearly three fit either way
 

@@ -44,10 +44,10 @@ class ApplyJob(Job[Resampler, Alignments]):
         companions, rows, faults = _pair(listing.images, aligned, alignments)
         compare = f"compare {companions.keys[0]} with {aligned.keys[0]}"
         require((rows >= 0).any(), f"no file has the path of an image in {run}, extension aside: {compare}")
-        lonely = np.setdiff1d(np.flatnonzero(alignments.readable), rows)
+        unpaired = np.setdiff1d(np.flatnonzero(alignments.readable), rows)
         notes = [
-            f"{count(len(lonely), 'image')} of the run had no companion, such as {aligned.keys[row]}"
-            for row in lonely[:1]
+            f"{count(len(unpaired), 'image')} of the run had no companion, such as {aligned.keys[row]}"
+            for row in unpaired[:1]
         ]
         listing = replace(listing, images=companions, notes=(*notes, *listing.notes))
         resampler = Resampler(size, fill, options.interpolation, options.format)

@@ -57,7 +57,7 @@ class CongealJob(Job[Learned, Alignments]):
         if self._saved_funnel(session) is None:
             posteriors = int(1.06 * MAX_CELLS) * padded_length(self.settings.clusters)  # a grid is rounded up
             session.reserve_scratch(self._learning_size * (self._pixel_format.nbytes + posteriors))
-        if session.has_output and _stored_funnel(session) is None:
+        if session.has_output and _funnel_in(session) is None:
             session.output.claim([FUNNEL_FOLDER])
         return plan_funnelling(session, self.listing.images, self.options, self.framing.size, self.framing.crop)
 
@@ -72,7 +72,7 @@ class CongealJob(Job[Learned, Alignments]):
         info.require(MIN_IMAGES * settings.views, images, "congealing")
         congealed = congeal(stored, info.boxes[info.readable], settings, self.framing, session.live.traces)
         first_pass = FirstPass(stored.store, info, spread(congealed.placements, info.readable))
-        return Learned(congealed.funnel, first_pass if is_whole else None, _stored_funnel(session) is not None)
+        return Learned(congealed.funnel, first_pass if is_whole else None, _funnel_in(session) is not None)
 
     def apply(self, session: Session, model: Learned, plan: Plan) -> Alignments:
         return funnel_all(session, model.funnel, plan, self.options, model.first_pass)
@@ -92,22 +92,24 @@ class CongealJob(Job[Learned, Alignments]):
         return SOURCES[self.settings.features].pixel_format
 
     def _saved_funnel(self, session: Session) -> Funnel | None:
-        """The funnel of a finished run, unless it must be learned again: because it is missing, or because the table
-        is, which a funnel does not repeat exactly for a small set. Only the same version learns the same one."""
+        """The funnel of a finished run, unless it must be learned again: because it is missing or was replaced, or
+        because the table is missing, which a funnel does not repeat exactly for a small set."""
         if not session.is_restoring:
             return None
-        output, funnel = session.output, _stored_funnel(session)
-        version = output.previous and output.previous.version
-        if version == __version__:
-            return funnel if output.keeps(TRANSFORMS) else None
-        require(
-            funnel,
-            f"{output.folder} has lost its funnel, which dfunnel {version} learned; use --overwrite to redo it all",
-        )
-        return funnel
+        output, funnel = session.output, _funnel_in(session)
+        if not (
+            funnel
+            and output.keeps(FUNNEL_FOLDER)
+            and (funnel.settings, funnel.framing) == (self.settings, self.framing)
+        ):
+            output.require_same_version("its funnel")
+            return None
+        can_relearn = output.previous and output.previous.version == __version__
+        return None if can_relearn and not output.keeps(TRANSFORMS) else funnel
 
 
-def _stored_funnel(session: Session) -> Funnel | None:
+def _funnel_in(session: Session) -> Funnel | None:
+    """Whatever whole funnel a finished run holds, which is never replaced."""
     with suppress(Refusal):
         return load_model(session.output.folder / FUNNEL_FOLDER, FUNNEL).model if session.is_restoring else None
     return None

@@ -27,7 +27,7 @@ from dfunnel.results import OK, Results, Summary
 from dfunnel.rows import Array
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.cluster import Resources
-from dfunnel.settings import CongealSettings, FitOptions, Framing, FtsmSettings, ImageOptions
+from dfunnel.settings import DEMO_COUNTS, CongealSettings, FitOptions, Framing, FtsmSettings, ImageOptions
 from dfunnel.store.models import load_model
 from dfunnel.store.schema import LANDMARK_MODEL
 
@@ -44,7 +44,7 @@ class Demo:
 
 
 def run_demo(destination: Destination, resources: Resources, count: int, seed: int, options: ImageOptions) -> Demo:
-    require_range("count", count, 10, 10_000_000)
+    require_range("count", count, *DEMO_COUNTS)
     folder, outcomes = destination.folder, {}
 
     def run(name: str, job: Job[Any, Any]) -> None:

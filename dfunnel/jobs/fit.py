@@ -1,5 +1,6 @@
 """`ftsm fit`: find the landmarks, pose and texture of new images."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self, cast
@@ -30,7 +31,7 @@ from dfunnel.images.raster import Raster
 from dfunnel.images.reading import read_working_images
 from dfunnel.pipeline.delivery import deliver
 from dfunnel.pipeline.job import Job
-from dfunnel.pipeline.plan import Plan, claim_files, rows_in_table
+from dfunnel.pipeline.plan import Plan, plan_rows, with_files
 from dfunnel.pipeline.reports import REPORT, fit_report
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.summary import require_readable, summarise
@@ -71,24 +72,23 @@ class FitJob(Job[LandmarkModel, Fits]):
         return [self.saved.location] if self.saved else []
 
     def check(self, session: Session) -> Plan:
-        images = self.listing.images
+        images, options = self.listing.images, self.options
+        plan, rows = plan_rows(session, images, LANDMARKS, read_fitted_landmarks)
         if not session.has_output:
-            return Plan(session.engine.batch(images))
-        output, saved, rows = session.output, None, np.arange(len(images))
-        if output.keeps(LANDMARKS):
-            table, saved, names = read_fitted_landmarks(output.folder)
-            require(
-                len(names) == len(self.model.names), f"{output.folder / LANDMARKS} has lost some landmarks' columns"
-            )
-            rows = rows_in_table(images, table, output.folder / LANDMARKS)
-        output.claim_missing(
-            [REPORT, PARAMETERS, LANDMARKS, *(EXPORT_NAMES[name] for name in self.options.export if name != "pts")]
-        )
-        plan = Plan(session.engine.batch(images if saved is None else images[rows]), saved)
-        if not self._folders:
             return plan
-        files = output_names(images.names, images.parts.tolist(), ".png", output.is_caseless)
-        return replace(plan, names=claim_files(output, self._folders, pick(files, rows), saved))
+        output = session.output
+        if isinstance(plan.saved, Fits):
+            is_whole = plan.saved.landmarks.shape[1] == len(self.model.names)
+            require(is_whole, f"{output.folder / LANDMARKS} has lost some landmarks' columns")
+
+        def names(suffix: str) -> list[str]:
+            return pick(output_names(images.names, images.parts.tolist(), suffix, output.is_caseless), rows)
+
+        output.claim_missing([REPORT, PARAMETERS, LANDMARKS])
+        for name in map(EXPORT_NAMES.__getitem__, options.export):
+            output.claim_missing([f"pts/{file}" for file in names(".pts")] if name == "pts" else [name])
+        folders = [MODEL_IMAGES] * options.model_images + [NORMALISED_IMAGES] * options.normalised_images
+        return with_files(plan, output, folders, names(".png")) if folders else plan
 
     def learn(self, session: Session) -> LandmarkModel:
         return self.model
@@ -97,8 +97,8 @@ class FitJob(Job[LandmarkModel, Fits]):
         """A table that is kept, and perhaps corrected, decides the landmarks. Only the parameters are fitted again."""
         saved, writer = cast(Fits | None, plan.saved), None
         if plan.names is not None and any(plan.names):
-            folders = tuple(session.output.staging / name for name in self._folders)
-            writer = FileWriter(folders, partial(_pictures, model, self._folders))
+            folders = tuple(session.output.staging / name for name in plan.folders)
+            writer = FileWriter(folders, partial(_pictures, model, plan.folders))
         if saved is not None and writer is None and session.keeps(PARAMETERS):
             return saved
         return deliver(session, "fit", plan, Checkpoint(Fits), writer, partial(_fit, model), saved)
@@ -118,10 +118,6 @@ class FitJob(Job[LandmarkModel, Fits]):
         if not output.keeps(LANDMARKS):
             write_fitted_landmarks(output.staging / LANDMARKS, images, results, model.names)
         return summary
-
-    @property
-    def _folders(self) -> list[str]:
-        return [MODEL_IMAGES] * self.options.model_images + [NORMALISED_IMAGES] * self.options.normalised_images
 
 
 def _fit(model: LandmarkModel, batch: Batch[Collection], saved: Fits | None) -> Fits:
@@ -147,7 +143,7 @@ def _fit(model: LandmarkModel, batch: Batch[Collection], saved: Fits | None) -> 
 
 
 def _pictures(
-    model: LandmarkModel, folders: list[str], original: Original, fits: Fits, row: int
+    model: LandmarkModel, folders: Sequence[str], original: Original, fits: Fits, row: int
 ) -> tuple[Size, list[Data]]:
     """The image as the model draws it, and with its pose taken out."""
     pictures = []

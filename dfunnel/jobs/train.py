@@ -67,6 +67,8 @@ class TrainJob(Job[Trained, Results]):
         return [each for file in self.files for each in (file, *(file / name for name in file.files()))]
 
     def check(self, session: Session) -> Plan:
+        if session.is_restoring:
+            session.output.require_same_version("part of its model")
         session.reserve_scratch(len(self.examples.images) * PixelFormat().nbytes + CHECKPOINT_BYTES)
         return Plan(session.engine.batch(self.examples.images))
 

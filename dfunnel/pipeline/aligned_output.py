@@ -1,5 +1,6 @@
 """Aligned images and transforms.csv, which `congeal`, `funnel` and `apply` all check for, write and publish alike."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +13,14 @@ from dfunnel.images.collection import Collection
 from dfunnel.images.encode import fits_png
 from dfunnel.images.naming import ALIGNED, aligned_names
 from dfunnel.images.reading import Headers, read_headers
-from dfunnel.pipeline.array_writer import ARRAY, ArrayWriter
+from dfunnel.pipeline.array_writer import ARRAY, ArrayWriter, group_metadata
 from dfunnel.pipeline.delivery import Writer
-from dfunnel.pipeline.plan import Bands, Plan, claim_files, rows_in_table
+from dfunnel.pipeline.plan import Bands, Plan, plan_rows, with_files
 from dfunnel.pipeline.resampler import Resampler
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.writers import FileWriter
 from dfunnel.results import Alignments
+from dfunnel.rows import pick
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint
 from dfunnel.settings import ImageOptions
@@ -31,20 +33,16 @@ def plan_aligned(
     session: Session, images: Collection, options: ImageOptions, size: Size | None, crop: bool = False
 ) -> Plan:
     """`size` is None where it will be the images' median or, with `crop`, less."""
+    plan, rows = plan_rows(session, images, TRANSFORMS, read_transforms)
     if not session.has_output:
-        return Plan(session.engine.batch(images))
-    output, saved, rows = session.output, None, np.arange(len(images))
+        return plan
+    output, saved = session.output, plan.saved
     output.claim_missing([TRANSFORMS])
-    if output.keeps(TRANSFORMS):
-        table, saved, _ = read_transforms(output.folder)
-        rows = rows_in_table(images, table, output.folder / TRANSFORMS)
-    plan = Plan(session.engine.batch(images if saved is None else images[rows]), saved)
-    if not options.write or (output.keeps(ARRAY) and output.keeps(METADATA) and saved is not None):
+    if not options.write:
         return plan
     if options.format == "zarr":
         return _plan_array(session, plan, size, crop)
-    names = np.array(aligned_names(images, options.format, output.is_caseless), object)[rows]
-    plan = replace(plan, names=claim_files(output, [ALIGNED], names.tolist(), saved))
+    plan = with_files(plan, output, [ALIGNED], pick(aligned_names(images, options.format, output.is_caseless), rows))
     if options.format == "png":
         for (channels, dtype), row in _headers(session, plan).kinds.items():
             kind = f"{plan.images.keys[row]} has {count(channels, 'channel')} of {dtype}"
@@ -53,23 +51,28 @@ def plan_aligned(
 
 
 def _plan_array(session: Session, plan: Plan, size: Size | None, crop: bool) -> Plan:
-    headers, output = _headers(session, plan), session.output
-    if not (output.keeps(ARRAY) and output.keeps(METADATA)):
-        output.claim([ARRAY, METADATA])
+    """An array has the rows of its table, so it is written again whenever that is."""
+    output = session.output
+    if output.keeps(ARRAY) and plan.saved is not None:
+        if not output.keeps(METADATA):
+            output.claim([METADATA])
+            output.write(group_metadata((output.folder / ARRAY / METADATA).json()))
+        return plan
+    output.claim([ARRAY, METADATA])
+    headers = _headers(session, plan)
     bands, readable = Bands.common_to(headers), headers.channels > 0
     if size is None and not crop and readable.any():
         boxes = np.c_[0 * headers.sizes, headers.sizes] if plan.images.boxes is None else plan.images.boxes
         size = Frame.of(boxes[readable], rescales=True).size
     if size:
-        session.disk.reserve(output.folder, len(plan) * bands.nbytes(size), ARRAY, _SMALLER)
+        session.disk.reserve(
+            output.folder, len(plan) * bands.nbytes(size), ARRAY, "free some, or choose a smaller --size"
+        )
     return replace(plan, bands=bands)
 
 
-_SMALLER = "free some, or choose a smaller --size"
-
-
 def _headers(session: Session, plan: Plan) -> Headers:
-    return session.engine.map("read headers", _read_headers, plan.batch, checkpoint=Checkpoint(Headers))
+    return session.engine.map("read headers", _read_headers, plan.batch, checkpoint=Checkpoint(Headers, plan.key))
 
 
 def _read_headers(batch: Batch[Collection]) -> Headers:
@@ -98,6 +101,11 @@ def publish_aligned(session: Session, plan: Plan, alignments: Alignments, resamp
     output = session.output
     output.record.canvas, output.record.fill = list(resampler.size), resampler.fill
     if plan.bands is not None:
-        output.write(_array_writer(session, plan, resampler).metadata_files())
+        writer = _array_writer(session, plan, resampler)
+        metadata, old = writer.array.metadata.to_dict(), output.folder / ARRAY / METADATA
+        if output.is_finished and old.exists():
+            metadata["attributes"] = old.json().get("attributes", {})  # which are the user's
+        output.expect(f"{ARRAY}/{name}" for name in writer.chunk_names())
+        output.write({f"{ARRAY}/{METADATA}": json.dumps(metadata).encode()} | group_metadata(metadata))
     if not output.keeps(TRANSFORMS):
         write_transforms(output.staging / TRANSFORMS, plan.images, alignments, mirror)

@@ -56,9 +56,12 @@ class ArrayWriter:
         stored, chunks = ChunkedArray(self.folder, self.array), np.unique(batch.rows // self.array.chunks[0]).tolist()
         return all(stored.read(index) is not None if self.folder.is_local else stored.has(index) for index in chunks)
 
-    def metadata_files(self) -> dict[str, bytes]:
-        """The array's, and that of the run's folder as a group that holds it, since xarray opens only groups."""
-        metadata = self.array.metadata.to_dict()
-        inside = {"kind": "inline", "must_understand": False, "metadata": {ARRAY: metadata}}
-        group = {"zarr_format": 3, "node_type": "group", "attributes": {}, "consolidated_metadata": inside}
-        return {f"{ARRAY}/{METADATA}": json.dumps(metadata).encode(), METADATA: json.dumps(group).encode()}
+    def chunk_names(self) -> list[str]:
+        return [ChunkedArray(self.folder, self.array).chunk_name(index) for index in range(self.array.nchunks)]
+
+
+def group_metadata(array_metadata: Any) -> dict[str, bytes]:
+    """The file that makes a run's folder a group with the array in it, since xarray opens only groups."""
+    inside = {"kind": "inline", "must_understand": False, "metadata": {ARRAY: array_metadata}}
+    group = {"zarr_format": 3, "node_type": "group", "attributes": {}, "consolidated_metadata": inside}
+    return {METADATA: json.dumps(group).encode()}

@@ -63,6 +63,7 @@ def deliver(
 ) -> R:
     """`compute` takes a chunk of the plan's images, and its rows of the columns."""
     engine, watch = session.engine, session.live.note_faults
+    checkpoint = replace(checkpoint, depends_on=(checkpoint.depends_on, plan.key))
     if writer is None:
         kept = None if plan.afresh else checkpoint
         return engine.map(name, compute, plan.batch, *columns, checkpoint=kept, watch=watch)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from dfunnel.errors import Failure
+from dfunnel.errors import Failure, Refusal
 from dfunnel.files.location import Location
 from dfunnel.images.listing import Listing
 from dfunnel.pipeline.plan import Plan
@@ -14,7 +14,7 @@ from dfunnel.pipeline.session import Session, command_session
 from dfunnel.results import Results, Summary
 from dfunnel.rows import put
 from dfunnel.runtime.cluster import Resources, connect
-from dfunnel.store.output import open_output
+from dfunnel.store.output import Output, open_output
 from dfunnel.store.record import Record
 
 MAX_REDOS = 3  # of the images that change while a job runs: more, and something is rewriting them all the time
@@ -101,13 +101,23 @@ def run_command(job: Job[Any, Any], destination: Destination, resources: Resourc
     ):
         finished = output.previous if output.is_finished else None
         if finished and not output.manifest.missing:
+            output.close_scratch()
             return Outcome(finished.summary, [])
         with command_session(connection, resources, job.listing, output) as session:
             done = compute(job, session)
+            _require_whole(done.plan, done.results, output)
             output.record.summary = job.publish(session, done.model, done.plan, done.results)
         output.record = _with_files(output.record, done.listing)
         made = output.publish()
     return Outcome(finished.summary, made) if finished else Outcome(output.record.summary)
+
+
+def _require_whole(plan: Plan, results: Results, output: Output) -> None:
+    if plan.saved is not None and (lost := plan.saved.readable & ~results.readable).any():
+        row = lost.argmax()
+        raise Refusal(f"{plan.images.keys[row]} has a result, but can no longer be read: {results.reason[row]}")
+    names = () if plan.names is None else plan.names[results.readable]
+    output.expect(f"{folder}/{name}" for folder in plan.folders for name in names if name)
 
 
 def _record(job: Job[Any, Any]) -> Record:

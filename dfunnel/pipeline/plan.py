@@ -1,8 +1,8 @@
 """What checking a job settles: its rows, and what will be written for each."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from dfunnel.files.names import Catalogue
 from dfunnel.geometry.matrices import Size
 from dfunnel.images.collection import Collection
 from dfunnel.images.reading import Headers
+from dfunnel.pipeline.session import Session
 from dfunnel.results import Results
 from dfunnel.rows import Array, Table
 from dfunnel.runtime.batch import Batch
@@ -44,7 +45,8 @@ class Bands:
 class Plan(Table):
     batch: Batch[Collection]
     saved: Results | None = None  # the rows of the output's own table, if that is kept and so decides the results
-    names: Array | None = None  # if files are written: each row's name, or "" where it needs none
+    folders: tuple[str, ...] = ()  # that get a file for each row
+    names: Array | None = None  # of those files, or "" for a row that needs none
     bands: Bands | None = None  # if one array is written
     afresh: bool = False  # these images have changed, so nothing that was computed from them may be used
 
@@ -52,22 +54,32 @@ class Plan(Table):
     def images(self) -> Collection:
         return self.batch.items
 
+    @property
+    def key(self) -> object:
+        """What tells the checkpoints of one restoration from another's, and from those of the whole job."""
+        return () if self.saved is None else (self.images.keys, self.images.parts, self.names, self.saved)
 
-def rows_in_table(images: Collection, table: Collection, where: Location) -> Array:
-    """The row of `images` for each row of an output's table, which the user may have cut down or sorted."""
-    catalogue, rows = Catalogue(images.names), []
-    for name, part in zip(table.names, table.parts.tolist(), strict=True):
-        found = [row for row in catalogue.rows[catalogue.require(name, str(where))] if images.parts[row] == part]
+
+def plan_rows(
+    session: Session, images: Collection, table: str, read: Callable[[Location], tuple[Collection, Results, Any]]
+) -> tuple[Plan, Array]:
+    """All the images; or, if the output keeps this table, those that its user has left there, in its order. Also gives
+    their rows in `images`."""
+    if not session.keeps(table):
+        return Plan(session.engine.batch(images)), np.arange(len(images))
+    (listed, saved, _), catalogue, rows = read(session.output.folder), Catalogue(images.names), []
+    where = str(session.output.folder / table)
+    for name, part in zip(listed.names, listed.parts.tolist(), strict=True):
+        found = [row for row in catalogue.rows[catalogue.require(name, where)] if images.parts[row] == part]
         require(found, f"{where}: {name} has no such part")
-        rows += found[:1]
-    return np.array(rows)
+        rows.append(found[0])
+    return Plan(session.engine.batch(images[np.array(rows)]), saved), np.array(rows)
 
 
-def claim_files(output: Output, folders: Sequence[str], names: Sequence[str], saved: Results | None) -> Array:
-    """Claim each row's file in each folder. Returns the names, with "" for rows that need nothing written."""
-    readable = np.ones(len(names), bool) if saved is None else saved.readable
-    wanted = np.where(readable, np.array(names, object), "")
+def with_files(plan: Plan, output: Output, folders: Sequence[str], names: Sequence[str]) -> Plan:
+    """Claim each row's file in each folder."""
+    wanted = np.where(True if plan.saved is None else plan.saved.readable, np.array(names, object), "")
     output.claim_missing(f"{folder}/{name}" for folder in folders for name in wanted if name)
-    if saved is not None:
+    if plan.saved is not None:
         wanted[[all(output.keeps(f"{folder}/{name}") for folder in folders) for name in wanted]] = ""
-    return wanted
+    return replace(plan, folders=tuple(folders), names=wanted)

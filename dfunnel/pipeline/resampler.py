@@ -20,7 +20,7 @@ from dfunnel.rows import Array
 class Resampler:
     size: Size
     fill: str
-    interpolation: str = "linear"
+    interpolation: str = "linear"  # as for the images that were aligned; companions have `ImageOptions`' default
     format: str | None = None  # of files; None for each original's own
 
     def encoded(self, original: Original, alignments: Alignments, row: int) -> tuple[Size, list[bytes | memoryview]]:

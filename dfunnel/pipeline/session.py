@@ -23,7 +23,7 @@ from dfunnel.store.lease import LEASE
 from dfunnel.store.output import Output
 from dfunnel.store.scratch import ChunkedArray
 from dfunnel.store.space import DiskBudget
-from dfunnel.store.work import WorkFolder
+from dfunnel.store.work import WorkFolder, work_name
 from dfunnel.text import count, in_bytes
 from dfunnel.threads import single_threaded
 
@@ -120,7 +120,7 @@ def python_session(resources: Resources, listing: Listing, learns: bool) -> Iter
     with ExitStack() as stack:
         scratch, paths = None, _image_path(listing)
         if learns:
-            scratch = (resources.scratch or Location(tempfile.gettempdir())) / f"dfunnel-{os.urandom(8).hex()}"
+            scratch = (resources.scratch or Location(tempfile.gettempdir())) / work_name(os.urandom(8).hex())
             if scratch.is_local:
                 os.makedirs(scratch.path, 0o777 if resources.scratch else 0o700)
             stack.callback(scratch.remove)

@@ -26,7 +26,7 @@ from dfunnel.runtime.engine import Checkpoint
 from dfunnel.store.scratch import ChunkedArray, scratch_name
 
 HEADER = 17 * 8  # bytes before a stored image's pixels: its height and width, transform, box and original size
-EXPERTS_A_TASK = 2  # each takes about as long as a task costs the scheduler ten times
+EXPERTS_A_TASK = 2  # few, so that a model of few landmarks still uses several cores
 R = TypeVar("R")
 
 

@@ -64,12 +64,12 @@ class DaskEngine(Engine):
         checkpoint: Checkpoint[R] | None = None,
         watch: Callable[[Batch[T], R], None] | None = None,
     ) -> R:
-        work = Pass(function, self._needs)
+        this_pass = Pass(function, self._needs)
         if checkpoint and (folder := self._place(f"{name} chunks", checkpoint)):
-            work = replace(work, checkpoint=checkpoint, folder=folder, found=frozenset(folder.children()))
-            self._examine_last_attempt(work, batch)
+            this_pass = replace(this_pass, checkpoint=checkpoint, folder=folder, found=frozenset(folder.children()))
+            self._examine_last_attempt(this_pass, batch)
         rows: dict[int, R] = {}
-        for finished in self._run(name, work, batch, columns):
+        for finished in self._run(name, this_pass, batch, columns):
             for part, task in zip(self.client.gather(list(finished)), finished.values(), strict=True):
                 rows |= part.rows
                 for chunk in task.chunks if watch else ():
@@ -101,10 +101,10 @@ class DaskEngine(Engine):
         return merge(self.client.gather([future for tier in tiers.values() for future in tier]))
 
     def _run(
-        self, name: str, work: Pass, batch: Batch[Any], columns: Sequence[Any]
+        self, name: str, this_pass: Pass, batch: Batch[Any], columns: Sequence[Any]
     ) -> Iterator[dict[Future[Partial], Task]]:
         """Keep the cluster fed, and yield tasks as they succeed."""
-        broadcast = self.client.submit(Broadcast(pickle.dumps(work)), key=self._key(f"{name} setup"))
+        broadcast = self.client.submit(Broadcast(pickle.dumps(this_pass)), key=self._key(f"{name} setup"))
         spans, sent, done, began = batch.chunks(), 0, 0, time.monotonic()
         running: dict[Future[Partial], tuple[Task, int]] = {}  # with how often each has been tried
         killed: list[tuple[Task, int]] = []
@@ -171,12 +171,12 @@ class DaskEngine(Engine):
         batches = (replace(chunk.batch, items=chunk.batch.items.excluding(self._crashing)) for chunk in task.chunks)
         return Task([replace(chunk, batch=batch) for chunk, batch in zip(task.chunks, batches, strict=True)])
 
-    def _examine_last_attempt(self, work: Pass, batch: Batch[Any]) -> None:
+    def _examine_last_attempt(self, this_pass: Pass, batch: Batch[Any]) -> None:
         """If the last attempt's process died with chunks in hand, try their items in a process that can be spared."""
-        if self._needs or not {name.removesuffix(STARTED) for name in work.found} - work.found:
+        if self._needs or not {name.removesuffix(STARTED) for name in this_pass.found} - this_pass.found:
             return
-        undone = [chunk for span in batch.chunks() if str((chunk := batch[span]).index) not in work.found]
-        in_hand = (chunk.items for chunk in undone if f"{chunk.index}{STARTED}" in work.found)
+        undone = [chunk for span in batch.chunks() if str((chunk := batch[span]).index) not in this_pass.found]
+        in_hand = (chunk.items for chunk in undone if f"{chunk.index}{STARTED}" in this_pass.found)
         with in_subprocess() as survives:
             if find_crashing(in_hand, survives):  # there may be more
                 self._crashing |= find_crashing((chunk.items for chunk in undone), survives)

@@ -97,12 +97,12 @@ class Task:
     chunks: list[Chunk] = field(repr=False)
 
     def __call__(self, broadcast: Broadcast) -> Partial:
-        work = broadcast.open()
-        if work.needs:
-            prepare_worker(work.needs)
+        this_pass = broadcast.open()
+        if this_pass.needs:
+            prepare_worker(this_pass.needs)
         try:
             with single_threaded():
-                return functools.reduce(lambda *parts: merge(parts), map(work.run, self.chunks))
+                return functools.reduce(lambda *parts: merge(parts), map(this_pass.run, self.chunks))
         except Exception as error:
             if redact(str(error)) == str(error):
                 raise

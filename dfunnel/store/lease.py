@@ -13,6 +13,7 @@ import psutil
 
 from dfunnel.errors import Failure, Refusal, require
 from dfunnel.files.location import Location
+from dfunnel.store.manifest import in_the_way
 
 LEASE = ".lease"
 RENEWAL = 2.0  # seconds: rare enough to cost nothing, and ten fit in a lifetime
@@ -38,10 +39,7 @@ class Lease:
                 by = f"process {found.get('pid')} on {found.get('machine', '').partition(' ')[0]}"
                 raise Refusal(f"{self.location.parent} is in use by {by}; wait for that run, or stop it")
             if self._read() == found:
-                require(
-                    "token" in found or self._is_blank(),
-                    f"{self.location} is in the way, and is not dfunnel's; move it",
-                )
+                require("token" in found or self._is_blank(), in_the_way(self.location))
                 self.location.remove()
         self._renewer.start()
         return self
@@ -56,7 +54,12 @@ class Lease:
     def check(self) -> None:
         """Stop if the lease went to another process, as it may while this one's machine sleeps."""
         if self._lost:
-            raise Failure(f"another process has taken over {self.location.parent}")
+            raise Failure(f"{self.location.parent} was deleted, or another process has taken it over")
+
+    def confirm(self) -> None:
+        """Likewise, without waiting for the next renewal to tell."""
+        self._lost = self._lost or not self._is_mine()
+        self.check()
 
     def _create(self) -> bool:
         if self.location.is_local:
@@ -83,7 +86,7 @@ class Lease:
     def _renew(self) -> None:
         while not self._lost and not self._stop.wait(RENEWAL):
             with suppress(Exception):  # the job meets a full disk or a lost store too, and says so
-                self._lost = bool(self._read()) and not self._is_mine()
+                self._lost = not self._is_mine()
                 if not self._lost:
                     self.location.write(self._content())
 

@@ -63,6 +63,10 @@ class Manifest:
         return None
 
 
+def in_the_way(file: Location) -> str:
+    return f"{file} is in the way, and is not dfunnel's; move it"
+
+
 def top_of(name: str) -> str:
     return name.partition("/")[0]
 

@@ -10,9 +10,19 @@ from dfunnel.errors import Failure, Refusal, require
 from dfunnel.files.location import PARTIAL, Location
 from dfunnel.files.walk import RECORD
 from dfunnel.store.lease import LEASE, Lease
-from dfunnel.store.manifest import MANIFEST, METADATA, Manifest, is_leftover, is_zarr_file, names_to_bytes, top_of
+from dfunnel.store.manifest import (
+    MANIFEST,
+    METADATA,
+    Manifest,
+    in_the_way,
+    is_leftover,
+    is_zarr_file,
+    names_to_bytes,
+    top_of,
+)
 from dfunnel.store.record import Record
 from dfunnel.store.work import SCRATCH, WorkFolder, remove_scratch_of
+from dfunnel.version import __version__
 
 
 class Output:
@@ -27,6 +37,8 @@ class Output:
         self._is_repeat, self._claims, self._has_begun = is_repeat, set[str](), False
         self.is_finished = is_repeat and self._holds_results  # so that only what is missing is made
         self.is_resumed = False
+        self._scratch: Location | None = None  # as the user named it: the record has its path without credentials
+        self._expected: set[str] = set()
         # An object store cannot rename, so results go straight to their places if there are no old ones to keep.
         self._in_place = not folder.is_local and not self._holds_results
         self.staging = folder if self._in_place else self.work.staging
@@ -40,20 +52,26 @@ class Output:
         """Whether this job, finished, left this file or Zarr folder here, and it is still whole."""
         return self.is_finished and name in self.manifest.entries and name not in self.manifest.missing
 
+    def require_same_version(self, lost: str) -> None:
+        """Only the version that learned something learns just the same again."""
+        version = self.previous and self.previous.version
+        remedy = "use --overwrite to do the whole job again"
+        require(version == __version__, f"{self.folder} has lost {lost}, which dfunnel {version} learned; {remedy}")
+
     def open_scratch(self, place: Location | None) -> Location:
         """The job's scratch space, which holds what an earlier attempt at it left."""
         scratch, earlier = self.work.scratch_in(place), Record.read(self.work.location)
         self.is_resumed = earlier is not None
         places = {*(earlier.scratch if earlier else ()), *([str(scratch)] if place else ())}
         self.work.location.write_all({RECORD: replace(self.record, scratch=sorted(places)).to_bytes()})
-        self._scratch = scratch  # the record has its path without credentials
+        self._scratch = scratch
         return scratch
 
     def claim(self, names: Iterable[str]) -> None:
         """Files, or Zarr folders. Refuses if one would destroy something of the user's."""
         names = set(names) - self._claims
         if obstacle := self.manifest.obstacle(names):
-            raise Refusal(f"{self.folder / obstacle} is in the way, and is not dfunnel's; move it")
+            raise Refusal(in_the_way(self.folder / obstacle))
         self._claims |= names
         if self._in_place and self._has_begun and names:
             self.folder.write_all({MANIFEST: names_to_bytes(self._claims)})
@@ -61,8 +79,13 @@ class Output:
     def claim_missing(self, names: Iterable[str]) -> None:
         self.claim(name for name in names if not self.keeps(name))
 
+    def expect(self, names: Iterable[str]) -> None:
+        """Files without which the staged results are not whole."""
+        self._expected.update(names)
+
     def write(self, files: Mapping[str, bytes | memoryview]) -> None:
         """Stage some claimed files. Zarr's metadata comes last, since in an object store it shows at once."""
+        self.expect(files)
         for last in (False, True):
             names = [name for name in files if (name == METADATA or name.partition("/")[2] == METADATA) == last]
             list(self.staging.each(lambda name: (self.staging / name).put(files[name]), names))
@@ -82,9 +105,11 @@ class Output:
             self.folder.write_all({RECORD: self.record.to_bytes()} | claims)
 
     def publish(self) -> list[str]:
-        """Show the staged results, and return their names."""
-        self.lease.check()
-        staged = self.staging.files()
+        """Put the staged results in their places, and return their names."""
+        self.lease.confirm()
+        staged = set(self.staging.files())
+        if lost := self._expected - staged:
+            raise Failure(f"{self.staging / min(lost)} was deleted while the job ran")
         made = {name for name in staged if name in self._claims or is_zarr_file(name, self._claims)}
         entries = made | ({top_of(name) for name in made} & self._claims)
         finished = replace(self.record, finished=True)
@@ -92,10 +117,10 @@ class Output:
             self.folder.write_all({MANIFEST: names_to_bytes(entries)})
             self.folder.write_all({RECORD: finished.to_bytes()})
         else:
-            self.staging.remove_files(set(staged) - made)
+            self.staging.remove_files(staged - made)
             old = Manifest(self.folder)  # as it is now, since the job may have taken hours
             if obstacle := old.obstacle(made if self.is_finished else made | old.present):
-                raise Failure(f"{self.folder / obstacle} is in the way, and is not dfunnel's; move it")
+                raise Failure(in_the_way(self.folder / obstacle))
             if self.is_finished:
                 self._restore(old, entries)
             else:
@@ -112,7 +137,7 @@ class Output:
             self.folder.remove_files([*Manifest(self.folder).present, MANIFEST, RECORD])
 
     def close_scratch(self) -> None:
-        if hasattr(self, "_scratch"):
+        if self._scratch:
             self._scratch.remove()
         self.work.remove()
         self.folder.remove_files([name for name in self.folder.children() if PARTIAL.fullmatch(name)])
@@ -120,10 +145,11 @@ class Output:
     def _restore(self, old: Manifest, entries: set[str]) -> None:
         """Add what a finished job lacked. If this stops half way, the rest is still missing, and is made next time."""
         self.work.sync()
-        if not entries <= old.entries:
-            self.folder.write_all({MANIFEST: names_to_bytes(old.entries | entries)})
         self.folder.remove_files([name for name in old.present if top_of(name) in entries])
-        self.work.show()
+        manifest = entries | {name for name in old.entries if top_of(name) not in entries}
+        if manifest != old.entries:
+            self.folder.write_all({MANIFEST: names_to_bytes(manifest)})
+        self.work.move_into_place()
 
     def _remove_unfinished(self, previous: Record) -> None:
         self.folder.remove_files([*self.manifest.present, MANIFEST])
@@ -148,13 +174,17 @@ def open_output(folder: Location, record: Record, overwrite: bool, inputs: Itera
             previous = Record.read(folder)
             differences = previous.differences(record, strict=overwrite) if previous else []
             output = Output(folder, record, previous, previous is not None and not differences, lease)
+            if previous and previous.finished and not (folder / MANIFEST).exists():
+                raise Refusal(
+                    f"{folder} has lost {MANIFEST}, which says which files are dfunnel's; choose a new folder"
+                )
             if differences:
                 require(
                     overwrite, f"{folder} holds another job ({'; '.join(differences)}); use --overwrite to replace it"
                 )
                 _require_replaceable(output.manifest, inputs)
             earlier = Record.read(output.work.location)
-            if output.is_finished or not earlier or earlier.differences(record, strict=overwrite):
+            if not earlier or earlier.differences(record, strict=overwrite):
                 output.work.remove()
             try:
                 yield output
@@ -170,7 +200,7 @@ def _require_unused(folder: Location) -> None:
     names = [name for name in folder.children() if not is_leftover(name) and name != LEASE]
     if SCRATCH in names:
         is_plain = (folder / SCRATCH).is_folder() and not os.path.islink((folder / SCRATCH).path)
-        require(is_plain, f"{folder / SCRATCH} is in the way, and is not dfunnel's; move it, or see --scratch")
+        require(is_plain, in_the_way(folder / SCRATCH))
         if len((folder / SCRATCH).children()) == len(WorkFolder.all_in(folder)):
             names.remove(SCRATCH)
     if names and RECORD not in names:

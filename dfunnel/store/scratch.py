@@ -72,9 +72,11 @@ class ChunkedArray:
         shape = (rows + -rows % chunk_size, *row_shape)
         return cls(location, create_array(location.store(read_only=False), shape, chunk_size, np.dtype(np.uint8)))
 
+    def chunk_name(self, index: int) -> str:
+        return str(self.array.metadata.encode_chunk_key((index,) + (0,) * (self.array.ndim - 1)))
+
     def has(self, index: int) -> bool:
-        key: str = self.array.metadata.encode_chunk_key((index,) + (0,) * (self.array.ndim - 1))
-        return (self.location / key).exists()
+        return (self.location / self.chunk_name(index)).exists()
 
     def read(self, index: int) -> Array | None:
         """None if the chunk is missing, or fails its checksum."""
@@ -106,7 +108,7 @@ def scratch_name(name: str, depends_on: object) -> str:
     digest = hashlib.sha256()
 
     def keep(place: str, array: Array) -> str:
-        digest.update(np.ascontiguousarray(array).data)
+        digest.update(array.tobytes())
         return place
 
     digest.update(json.dumps(to_json(_as_tree(depends_on), keep), default=str).encode())

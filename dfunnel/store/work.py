@@ -1,4 +1,4 @@
-"""A job's own folder inside an output, where its results wait until they are whole, and the step that shows them.
+"""A job's own folder inside an output, where its results wait until they are whole, and the step that publishes them.
 
 The step is journalled: a process that finds it half done completes it before anything else.
 """
@@ -6,20 +6,19 @@ The step is journalled: a process that finds it half done completes it before an
 import hashlib
 import itertools
 import json
-import re
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from dfunnel.errors import Refusal
+from dfunnel.errors import Failure, Refusal
 from dfunnel.files.location import Location
 from dfunnel.files.sync import parent_folders, sync
-from dfunnel.files.walk import RECORD
-from dfunnel.store.manifest import MANIFEST, METADATA, names_to_bytes, read_names
+from dfunnel.files.walk import RECORD, WORK_FOLDER
+from dfunnel.store.manifest import MANIFEST, METADATA, in_the_way, names_to_bytes, read_names
 from dfunnel.store.record import Record
 
 SCRATCH = ".scratch"
-_NAME = re.compile(r"dfunnel-[0-9a-f]{16}")
 _OBSOLETE = "obsolete"
 
 
@@ -30,11 +29,11 @@ class WorkFolder:
 
     @classmethod
     def of(cls, output: Location, record: Record) -> "WorkFolder":
-        return cls(output, _name(record.job, record.version))
+        return cls(output, work_name(record.job, record.version))
 
     @classmethod
     def all_in(cls, output: Location) -> list["WorkFolder"]:
-        return [cls(output, name) for name in (output / SCRATCH).children() if _NAME.fullmatch(name)]
+        return [cls(output, name) for name in (output / SCRATCH).children() if WORK_FOLDER.fullmatch(name)]
 
     @property
     def location(self) -> Location:
@@ -52,7 +51,7 @@ class WorkFolder:
 
     def scratch_in(self, place: Location | None) -> Location:
         """Several outputs may share a place that the user chose."""
-        return place / _name(str(self.output), self.name) if place else self.location
+        return place / work_name(str(self.output), self.name) if place else self.location
 
     def commit(self, record: Record, manifest: Iterable[str], obsolete: Iterable[str]) -> None:
         """Replace the obsolete files by the staged ones."""
@@ -72,7 +71,7 @@ class WorkFolder:
             self.journal.remove_files([_OBSOLETE])
             if self.output.is_local:
                 sync(self.journal.path)  # or the new files might be deleted for the old
-        self.show()
+        self.move_into_place()
         self.output.write_all({RECORD: record.to_bytes()})
         self.remove()
 
@@ -81,13 +80,15 @@ class WorkFolder:
             sync(self.staging.path, self.staging.files())
             sync(self.output.path, [f"{SCRATCH}/{self.name}"])
 
-    def show(self) -> None:
+    def move_into_place(self) -> None:
         """Move the staged files into the output: whole folders where that is possible, and the tables last."""
         output, staging, moved = self.output, self.staging, list[str]()
-        for top in sorted(staging.children(), key=_showing_order):
+        for top in sorted(staging.children(), key=_moving_order):
             is_whole = not (staging / top).is_folder() or (output.is_local and not (output / top).exists())
             names = [top] if is_whole else [f"{top}/{name}" for name in (staging / top).files()]
-            for _, group in itertools.groupby(sorted(names, key=_showing_order), _showing_order):
+            if output.is_local and (taken := [name for name in names if os.path.lexists((output / name).path)]):
+                raise Failure(in_the_way(output / taken[0]))
+            for _, group in itertools.groupby(sorted(names, key=_moving_order), _moving_order):
                 list(output.each(lambda name: (staging / name).move_to(output / name), group))
             moved += names
         if output.is_local:
@@ -104,14 +105,14 @@ class WorkFolder:
 def remove_scratch_of(record: Record | None) -> None:
     """The working folders that a job made in other places."""
     for place in map(Location.of, record.scratch if record else ()):
-        if _NAME.fullmatch(place.name):
+        if WORK_FOLDER.fullmatch(place.name):
             place.remove()
 
 
-def _showing_order(name: str) -> tuple[bool, int]:
+def _moving_order(name: str) -> tuple[bool, int]:
     """Zarr's metadata marks an array or group as whole, so it follows what it describes."""
     return name.endswith(".csv"), 1000 - name.count("/") if name.endswith(METADATA) else 0
 
 
-def _name(*parts: object) -> str:
+def work_name(*parts: object) -> str:
     return f"dfunnel-{hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]}"
