@@ -76,17 +76,22 @@ def test_images_are_written_again_from_the_table_as_it_now_is(few, run, out, com
     expected = cv2.warpAffine(cv2.imread(few / "000.png"), matrices(out)[0], (160, 160))
     np.testing.assert_array_equal(cv2.imread(out / "aligned/000.png"), expected)
     assert (out / "transforms.csv").read_bytes() == edited
+    (out / "transforms.csv").unlink()
+    assert "aligned/000.png would not match" in refusal(*arguments)
+    dfunnel(*arguments, "--overwrite")
+    expected = cv2.warpAffine(cv2.imread(few / "000.png"), matrices(out)[0], (160, 160))
+    np.testing.assert_allclose(cv2.imread(out / "aligned/000.png"), expected, atol=1)
 
 
 @pytest.mark.parametrize("lost", ["aligned.zarr", "aligned.zarr/c.2.0.0.0"])
-def test_an_array_is_written_again_in_the_tables_order(few, run, out, lost):
+def test_an_array_that_is_written_again_keeps_its_rows(few, run, out, lost):
     arguments = "funnel", run, few, "-o", out, "--format", "zarr", "--workers", 2
     dfunnel(*arguments)
     before = zarr.open_array(out / "aligned.zarr")[:]
     edit(out / "transforms.csv", lambda rows: rows[:1:-1])
     remove(out / lost)
     dfunnel(*arguments)
-    np.testing.assert_array_equal(zarr.open_group(out, mode="r")["aligned.zarr"], before[:1:-1])
+    np.testing.assert_array_equal(zarr.open_group(out, mode="r")["aligned.zarr"], np.r_[0 * before[:2], before[2:]])
     zarr.open_array(out / "aligned.zarr").attrs["note"] = "mine"
     chunks = contents(out / "aligned.zarr")
     (out / "zarr.json").unlink()
@@ -116,6 +121,7 @@ def test_a_run_that_has_lost_its_manifest_is_refused(few, run, out):
 
 def test_scratch_space_among_the_inputs_hides_none(few, run, drawn, out):
     save(few / "more", drawn[:2])
+    assert "is a file" in refusal("funnel", run, few, "-o", out, "--scratch", few / "000.png")
     assert "10 ok" in dfunnel("funnel", run, few, "-o", out, "--scratch", few / "more").err
 
 
@@ -365,13 +371,14 @@ def test_an_image_replaced_during_a_run_is_aligned_afresh(run, tmp_path, out, mo
 # save()
 
 
-def test_saving_replaces_only_the_models_own_files(model, run, tmp_path):
+def test_saving_replaces_only_the_models_own_files(model, run, few, drawn, tmp_path):
     folder = shutil.copytree(model, tmp_path / "model")
     (folder / "notes.txt").write_text("mine")
     other = load(os.path.dirname(__file__) + "/stored/1/model.zarr")
     other.save(folder)
     other.save(tmp_path / "fresh")
-    assert contents(folder).keys() == {*contents(tmp_path / "fresh"), "notes.txt"} and len(load(folder).names_) == 10
+    assert contents(folder).keys() == {*contents(tmp_path / "fresh"), "notes.txt", "dfunnel.json", ".written"}
+    assert len(load(folder).names_) == 10
     before = contents(folder)
     with pytest.raises(Refusal, match="holds a landmark model, not a funnel"):
         load(run).save(folder)
@@ -379,6 +386,12 @@ def test_saving_replaces_only_the_models_own_files(model, run, tmp_path):
         with pytest.raises(Refusal, match="not a dfunnel model"):
             load(run).save(path)
     assert contents(folder) == before
+    arguments = "ftsm", "train", few, "--landmarks", save_landmarks(tmp_path / "truth.csv", drawn[:8]), "-o", folder
+    assert "its model differed" in refusal(*arguments)
+    dfunnel(*arguments, "--overwrite")
+    assert len(load(folder).names_) == 15 and not set(contents(folder)) & set(contents(tmp_path / "fresh")) - {
+        "zarr.json"
+    }
 
 
 def test_a_save_that_stops_half_way_leaves_the_old_model(run, tmp_path, monkeypatch):

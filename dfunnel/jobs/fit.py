@@ -73,7 +73,7 @@ class FitJob(Job[LandmarkModel, Fits]):
 
     def check(self, session: Session) -> Plan:
         images, options = self.listing.images, self.options
-        plan, rows = plan_rows(session, images, LANDMARKS, read_fitted_landmarks)
+        plan = plan_rows(session, images, LANDMARKS, read_fitted_landmarks)
         if not session.has_output:
             return plan
         output = session.output
@@ -82,11 +82,13 @@ class FitJob(Job[LandmarkModel, Fits]):
             require(is_whole, f"{output.folder / LANDMARKS} has lost some landmarks' columns")
 
         def names(suffix: str) -> list[str]:
-            return pick(output_names(images.names, images.parts.tolist(), suffix, output.is_caseless), rows)
+            return output_names(images.names, images.parts.tolist(), suffix, output.is_caseless)
 
         output.claim_missing([REPORT, PARAMETERS, LANDMARKS])
         for name in map(EXPORT_NAMES.__getitem__, options.export):
-            output.claim_missing([f"pts/{file}" for file in names(".pts")] if name == "pts" else [name])
+            output.claim_missing(
+                [f"pts/{file}" for file in pick(names(".pts"), plan.batch.rows)] if name == "pts" else [name]
+            )
         folders = [MODEL_IMAGES] * options.model_images + [NORMALISED_IMAGES] * options.normalised_images
         return with_files(plan, output, folders, names(".png")) if folders else plan
 
@@ -112,8 +114,8 @@ class FitJob(Job[LandmarkModel, Fits]):
         for name in self.options.export:
             files = encode_landmarks(EXPORT_NAMES[name], _landmarks(model, images, results), output.is_caseless)
             output.claim_missing(files)
-            output.write({name: data for name, data in files.items() if not output.keeps(name)})
-        if not output.keeps(PARAMETERS):
+            output.write(files)
+        if not (output.keeps(PARAMETERS) and output.keeps(LANDMARKS)):
             write_parameters(output.staging / PARAMETERS, images, results)
         if not output.keeps(LANDMARKS):
             write_fitted_landmarks(output.staging / LANDMARKS, images, results, model.names)

@@ -60,7 +60,7 @@ def _check_target(source: Location, target: Location, overwrite: bool) -> None:
             raise Refusal(f"{target} is one of the results in {folder}; name another output")
     require(overwrite or target.is_vacant(), f"{target} exists; use --overwrite to replace it")
     wanted = "a file" if target.suffix else "a folder"
-    require(target.is_vacant() or target.is_folder() != bool(target.suffix), f"{target} exists, and is not {wanted}")
+    require(not target.exists() or target.is_folder() != bool(target.suffix), f"{target} exists, and is not {wanted}")
 
 
 def _publish(target: Location, landmarks: Landmarks) -> None:

@@ -20,7 +20,6 @@ from dfunnel.pipeline.resampler import Resampler
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.writers import FileWriter
 from dfunnel.results import Alignments
-from dfunnel.rows import pick
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint
 from dfunnel.settings import ImageOptions
@@ -33,7 +32,7 @@ def plan_aligned(
     session: Session, images: Collection, options: ImageOptions, size: Size | None, crop: bool = False
 ) -> Plan:
     """`size` is None where it will be the images' median or, with `crop`, less."""
-    plan, rows = plan_rows(session, images, TRANSFORMS, read_transforms)
+    plan = plan_rows(session, images, TRANSFORMS, read_transforms)
     if not session.has_output:
         return plan
     output, saved = session.output, plan.saved
@@ -42,7 +41,7 @@ def plan_aligned(
         return plan
     if options.format == "zarr":
         return _plan_array(session, plan, size, crop)
-    plan = with_files(plan, output, [ALIGNED], pick(aligned_names(images, options.format, output.is_caseless), rows))
+    plan = with_files(plan, output, [ALIGNED], aligned_names(images, options.format, output.is_caseless))
     if options.format == "png":
         for (channels, dtype), row in _headers(session, plan).kinds.items():
             kind = f"{plan.images.keys[row]} has {count(channels, 'channel')} of {dtype}"
@@ -66,7 +65,7 @@ def _plan_array(session: Session, plan: Plan, size: Size | None, crop: bool) -> 
         size = Frame.of(boxes[readable], rescales=True).size
     if size:
         session.disk.reserve(
-            output.folder, len(plan) * bands.nbytes(size), ARRAY, "free some, or choose a smaller --size"
+            output.folder, plan.batch.total * bands.nbytes(size), ARRAY, "free some, or choose a smaller --size"
         )
     return replace(plan, bands=bands)
 
@@ -105,7 +104,7 @@ def publish_aligned(session: Session, plan: Plan, alignments: Alignments, resamp
         metadata, old = writer.array.metadata.to_dict(), output.folder / ARRAY / METADATA
         if output.is_finished and old.exists():
             metadata["attributes"] = old.json().get("attributes", {})  # which are the user's
-        output.expect(f"{ARRAY}/{name}" for name in writer.chunk_names())
+        output.expect(f"{ARRAY}/{name}" for name in writer.chunk_names(plan.batch))
         output.write({f"{ARRAY}/{METADATA}": json.dumps(metadata).encode()} | group_metadata(metadata))
     if not output.keeps(TRANSFORMS):
         write_transforms(output.staging / TRANSFORMS, plan.images, alignments, mirror)

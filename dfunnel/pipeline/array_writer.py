@@ -53,11 +53,14 @@ class ArrayWriter:
         return join(parts)
 
     def holds(self, batch: Batch[Collection], written: Written) -> bool:
-        stored, chunks = ChunkedArray(self.folder, self.array), np.unique(batch.rows // self.array.chunks[0]).tolist()
+        stored, chunks = ChunkedArray(self.folder, self.array), self._chunks(batch)
         return all(stored.read(index) is not None if self.folder.is_local else stored.has(index) for index in chunks)
 
-    def chunk_names(self) -> list[str]:
-        return [ChunkedArray(self.folder, self.array).chunk_name(index) for index in range(self.array.nchunks)]
+    def chunk_names(self, batch: Batch[Collection]) -> list[str]:
+        return list(map(ChunkedArray(self.folder, self.array).chunk_name, self._chunks(batch)))
+
+    def _chunks(self, batch: Batch[Collection]) -> list[int]:
+        return list(map(int, np.unique(batch.rows // self.array.chunks[0])))
 
 
 def group_metadata(array_metadata: Any) -> dict[str, bytes]:

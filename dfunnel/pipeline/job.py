@@ -108,6 +108,8 @@ def run_command(job: Job[Any, Any], destination: Destination, resources: Resourc
             _require_whole(done.plan, done.results, output)
             output.record.summary = job.publish(session, done.model, done.plan, done.results)
         output.record = _with_files(output.record, done.listing)
+        if finished and done.plan.saved is None:
+            output.require_agreement(destination.overwrite)
         made = output.publish()
     return Outcome(finished.summary, made) if finished else Outcome(output.record.summary)
 

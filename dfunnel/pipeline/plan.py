@@ -62,23 +62,23 @@ class Plan(Table):
 
 def plan_rows(
     session: Session, images: Collection, table: str, read: Callable[[Location], tuple[Collection, Results, Any]]
-) -> tuple[Plan, Array]:
-    """All the images; or, if the output keeps this table, those that its user has left there, in its order. Also gives
-    their rows in `images`."""
+) -> Plan:
+    """All the images; or, if the output keeps this table, those that its user has left there."""
     if not session.keeps(table):
-        return Plan(session.engine.batch(images)), np.arange(len(images))
+        return Plan(session.engine.batch(images))
     (listed, saved, _), catalogue, rows = read(session.output.folder), Catalogue(images.names), []
     where = str(session.output.folder / table)
     for name, part in zip(listed.names, listed.parts.tolist(), strict=True):
         found = [row for row in catalogue.rows[catalogue.require(name, where)] if images.parts[row] == part]
         require(found, f"{where}: {name} has no such part")
         rows.append(found[0])
-    return Plan(session.engine.batch(images[np.array(rows)]), saved), np.array(rows)
+    kept, order = np.unique(rows, return_index=True)
+    return Plan(session.engine.batch(images)[kept], saved[order])
 
 
 def with_files(plan: Plan, output: Output, folders: Sequence[str], names: Sequence[str]) -> Plan:
-    """Claim each row's file in each folder."""
-    wanted = np.where(True if plan.saved is None else plan.saved.readable, np.array(names, object), "")
+    """Claim each row's file in each folder. `names` has one for every row of the job."""
+    wanted = np.where(True if plan.saved is None else plan.saved.readable, np.array(names, object)[plan.batch.rows], "")
     output.claim_missing(f"{folder}/{name}" for folder in folders for name in wanted if name)
     if plan.saved is not None:
         wanted[[all(output.keeps(f"{folder}/{name}") for folder in folders) for name in wanted]] = ""

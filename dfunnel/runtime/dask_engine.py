@@ -69,11 +69,10 @@ class DaskEngine(Engine):
             this_pass = replace(this_pass, checkpoint=checkpoint, folder=folder, found=frozenset(folder.children()))
             self._examine_last_attempt(this_pass, batch)
         rows: dict[int, R] = {}
-        for finished in self._run(name, this_pass, batch, columns):
-            for part, task in zip(self.client.gather(list(finished)), finished.values(), strict=True):
-                rows |= part.rows
-                for chunk in task.chunks if watch else ():
-                    cast(Any, watch)(chunk.batch, part.rows[chunk.batch.index])
+        for task, part in self._run(name, this_pass, batch, columns):
+            rows |= part.rows
+            for chunk in task.chunks if watch else ():
+                cast(Any, watch)(chunk.batch, part.rows[chunk.batch.index])
         return join([rows[index] for index in sorted(rows)])
 
     def map_reduce(
@@ -90,25 +89,25 @@ class DaskEngine(Engine):
 
         return self._remember(name, checkpoint, compute) if checkpoint else compute()
 
-    def _merge(self, name: str, finishing: Iterator[dict[Future[Partial], Task]]) -> Partial:
+    def _merge(self, name: str, finishing: Iterator[tuple[Task, Future[Partial]]]) -> Partial:
         """By a tree of tasks that grows as results arrive, so that the cluster never holds them all."""
         tiers: dict[int, list[Future[Partial]]] = defaultdict(list)
-        for future in itertools.chain.from_iterable(finishing):
+        for _, future in finishing:
             tiers[height := 0].append(future)
             while len(tiers[height]) > FAN_IN:
                 merged = self.client.submit(merge, tiers.pop(height), key=self._key(f"{name} sum"), priority=1)
                 tiers[height := height + 1].append(merged)
         return merge(self.client.gather([future for tier in tiers.values() for future in tier]))
 
-    def _run(
-        self, name: str, this_pass: Pass, batch: Batch[Any], columns: Sequence[Any]
-    ) -> Iterator[dict[Future[Partial], Task]]:
-        """Keep the cluster fed, and yield tasks as they succeed."""
-        broadcast = self.client.submit(Broadcast(pickle.dumps(this_pass)), key=self._key(f"{name} setup"))
+    def _run(self, name: str, this_pass: Pass, batch: Batch[Any], columns: Sequence[Any]) -> Iterator[tuple[Task, Any]]:
+        """Keep the cluster fed, and yield tasks as they succeed: each with its `Partial` or, if the pass reduces, with
+        the future of that."""
+        setup = Broadcast(pickle.dumps(this_pass))
+        broadcast = self.client.submit(setup, key=self._key(f"{name} setup"))
         spans, sent, done, began = batch.chunks(), 0, 0, time.monotonic()
         running: dict[Future[Partial], tuple[Task, int]] = {}  # with how often each has been tried
         killed: list[tuple[Task, int]] = []
-        ending = as_completed(loop=self.client.loop)
+        ending = as_completed(loop=self.client.loop, with_results=not this_pass.reduces, raise_errors=False)
         self.progress.begin(name, len(batch))
 
         def submit(task: Task, tries: int) -> None:
@@ -126,21 +125,22 @@ class DaskEngine(Engine):
             if killed and not running:  # alone, so that no other task takes the blame
                 suspects = (chunk.batch.items for task, _ in killed for chunk in task.chunks)
                 self._crashing |= find_crashing(suspects, on_cluster(self.client))
+                broadcast = self.client.submit(setup, key=self._key(f"{name} setup"))  # it may have been blamed too
                 while killed:
                     submit(*killed.pop())
             if not running:
                 return
-            finished = {}
-            for future in ending.next_batch():
+            for ended in ending.next_batch():
+                future, result = (ended, ended) if this_pass.reduces else ended
                 task, tries = running.pop(future)
                 if future.status in ("finished", "lost", "pending"):  # what is lost with a worker is made again
-                    finished[future], done = task, done + len(task.chunks)
+                    done += len(task.chunks)
                     self.progress.advance(sum(len(chunk.batch) for chunk in task.chunks))
+                    yield task, result
                 elif future.status == "error" and isinstance(future.exception(), KilledWorker) and tries < RETRIES:
                     killed.append((task, tries + 1))
                 else:
                     future.result()
-            yield finished
 
     def _chunks_a_task(self, pace: float | None, chunks: int, left: int) -> int:
         """For the next task, given the seconds that a chunk takes. Tasks shorten towards the end of a pass so that the

@@ -13,7 +13,8 @@ from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
 from dfunnel.files.walk import RECORD
 from dfunnel.rows import Array
-from dfunnel.store.manifest import MANIFEST, METADATA, is_leftover, is_zarr_file
+from dfunnel.store.manifest import MANIFEST, METADATA, is_leftover, is_zarr_file, names_to_bytes, top_of
+from dfunnel.store.record import Record
 from dfunnel.store.schema import KINDS, VERSION, Kind
 from dfunnel.store.trees import from_json, to_json
 from dfunnel.version import __version__
@@ -62,7 +63,10 @@ def save_model(folder: Location, kind: Kind[T], model: T) -> None:
     folder.write_all(files)
     folder.write_all({METADATA: description})
     stale = [name for name in present if name not in files and is_zarr_file(name, old)]
-    folder.remove_files(stale + [RECORD, MANIFEST] * (RECORD in present))  # which told of the old one's training
+    folder.remove_files(stale)
+    if record := Record.read(folder):  # of the old one's training, which is no longer what the folder holds
+        record.job["model_digest"] = "saved from Python"
+        folder.write_all({RECORD: record.to_bytes(), MANIFEST: names_to_bytes({*files, METADATA, *map(top_of, files)})})
 
 
 def _arrays_of_replaced(folder: Location, kind: Kind[T]) -> set[str]:

@@ -61,6 +61,7 @@ class Output:
     def open_scratch(self, place: Location | None) -> Location:
         """The job's scratch space, which holds what an earlier attempt at it left."""
         scratch, earlier = self.work.scratch_in(place), Record.read(self.work.location)
+        require(not place or place.is_folder() or not place.exists(), f"{place} is a file; scratch space is a folder")
         self.is_resumed = earlier is not None
         places = {*(earlier.scratch if earlier else ()), *([str(scratch)] if place else ())}
         self.work.location.write_all({RECORD: replace(self.record, scratch=sorted(places)).to_bytes()})
@@ -104,6 +105,15 @@ class Output:
             claims = {MANIFEST: names_to_bytes(self._claims)} if self._in_place else {}
             self.folder.write_all({RECORD: self.record.to_bytes()} | claims)
 
+    def require_agreement(self, overwrite: bool) -> None:
+        """A finished job's results have been computed again, so the files that are kept must be those just staged."""
+        kept = (self.manifest.present - self._claims).intersection(self.staging.files())
+        others = (name for name in kept if top_of(name) not in self._claims)
+        if differing := [name for name in others if (self.staging / name).read() != (self.folder / name).read()]:
+            remedy = "delete it, or use --overwrite"
+            require(overwrite, f"{self.folder / min(differing)} would not match the results made again; {remedy}")
+            self.claim(differing)
+
     def publish(self) -> list[str]:
         """Put the staged results in their places, and return their names."""
         self.lease.confirm()
@@ -145,7 +155,7 @@ class Output:
     def _restore(self, old: Manifest, entries: set[str]) -> None:
         """Add what a finished job lacked. If this stops half way, the rest is still missing, and is made next time."""
         self.work.sync()
-        self.folder.remove_files([name for name in old.present if top_of(name) in entries])
+        self.folder.remove_files([name for name in old.present if name in entries or top_of(name) in entries])
         manifest = entries | {name for name in old.entries if top_of(name) not in entries}
         if manifest != old.entries:
             self.folder.write_all({MANIFEST: names_to_bytes(manifest)})

@@ -106,7 +106,8 @@ def remove_scratch_of(record: Record | None) -> None:
     """The working folders that a job made in other places."""
     for place in map(Location.of, record.scratch if record else ()):
         if WORK_FOLDER.fullmatch(place.name):
-            place.remove()
+            with suppress(OSError):  # a place that has gone out of reach must not stop a job that no longer uses it
+                place.remove()
 
 
 def _moving_order(name: str) -> tuple[bool, int]:
