@@ -11,6 +11,7 @@ from dfunnel.text import count
 
 OK, POOR, UNREADABLE = STATUSES = "ok", "poor", "unreadable"
 BLANK = "it is blank"
+FEW_OK = 0.25  # of the readable images: with fewer `ok`, they do not show what the funnel was learned from
 GOOD_SHARE = 0.8  # of the images: with fewer `ok`, a job needs its user's attention
 
 
@@ -81,13 +82,20 @@ class Summary:
 
     counts: dict[str, int] = field(default_factory=dict)  # of images, by status
     faults: list[list[str]] = field(default_factory=list)  # the name and the reason of the first few unreadable ones
-    aligned: bool | None = None  # whether the funnel's collection had a common structure; None for other jobs
+    aligned: bool | None = None  # whether the funnel's collection was aligned; None for other jobs
+    features: str = ""
+    measures: list[str] = field(default_factory=list)  # that trials showed to be needed, and that were taken
     advice: list[str] = field(default_factory=list)  # options that the collection needs
     views: list[int] = field(default_factory=list)  # images in each view, where several were asked for
     views_wanted: int = 1
     scales: list[float] = field(default_factory=list)  # the 5th and 95th percentiles, if images were rescaled
     landmarks: int = 0  # that a model learned
     notes: list[str] = field(default_factory=list)  # for people only
+
+    @property
+    def is_aligned(self) -> bool:
+        """The verdict on these images, which a funnel that works may not suit."""
+        return bool(self.aligned) and self.counts[OK] >= FEW_OK * (self.counts[OK] + self.counts[POOR])
 
     @property
     def worked(self) -> bool:

@@ -44,7 +44,7 @@ def gathered(folder: Path, paths: list[Path]) -> Path:
 
 def congealing(folder: Path) -> None:
     """Each set, congealed."""
-    for case in ("faces", "faces-loose", "cars", "wings", "wings-turned --rotation 180", "pairs", "views --views 3"):
+    for case in ("faces", "faces-loose", "cars", "wings", "wings-turned", "pairs", "views --views 3"):
         name, *options = case.split()
         dfunnel("congeal", DATA / name / "images", "--no-images", *options, out=folder / name)
         row(case, score(name if name in ("pairs", "views") else "spread", name, folder / name / "transforms.csv"))
@@ -97,6 +97,25 @@ def variants(folder: Path) -> None:
         )
 
 
+def verdicts(folder: Path) -> None:
+    """Sets that fail or need preparing: the verdict, the counts of ok and poor, and the scores. Some are spoiled."""
+    failing = "cats --rotation 180, ducks --rotation 180, birds/4 --mirror, birds/7 --mirror, birds/10 --mirror"
+    hard = "wings-turned, faces-loose --rotation 180, faces --window none --clusters 12, mice --rotation 180"
+    spoiled = "circle cars, watermark cars, half cars, doubled cars, border faces, corner faces, noisy faces"
+    cases = f"{failing}, {hard}, {spoiled}, placeholders faces, unrelated faces, faces, cars, skulls".split(", ")
+    for number, case in enumerate(cases):
+        words, dashes, options = case.partition(" --")
+        source, run = DATA / words, folder / f"run-{number}"
+        if " " in words:
+            how, name = words.split()
+            source = folder / words
+            subprocess.check_call([sys.executable, DATA.parent / "tools/spoil.py", how, DATA / name, source])
+        dfunnel("congeal", source / "images", "--no-images", *(dashes + options).split(), out=run)
+        summary = json.loads((run / "summary.json").read_text())
+        measures = [] if case.startswith("unrelated") else ["transfer", "spread"] if " " in words else ["transfer"]
+        row(case, summary, *(score(each, str(source), run / "transforms.csv") for each in measures))
+
+
 def landmarks(folder: Path) -> None:
     """FTSM, trained on each set's own examples."""
     for name in ("poses", "wild"):
@@ -138,4 +157,4 @@ def landmarks(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    choose({"congealing": congealing, "variants": variants, "landmarks": landmarks})
+    choose({"congealing": congealing, "variants": variants, "verdicts": verdicts, "landmarks": landmarks})

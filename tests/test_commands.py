@@ -30,7 +30,8 @@ def test_the_matrix_reproduces_the_aligned_image(run, folder):
 
 
 def test_a_run_leaves_only_its_results(run):
-    names = {"aligned", "funnel.zarr", "transforms.csv", "report.html", "mean.png", "dfunnel.json", ".written"}
+    names = {"aligned", "funnel.zarr", "transforms.csv", "report.html", "mean.png", "summary.json"}
+    names |= {"dfunnel.json", ".written"}
     assert {path.name for path in run.iterdir()} == names
     assert str(run.parent) not in (run / "funnel.zarr/zarr.json").read_text()
 
@@ -186,7 +187,7 @@ def test_the_output_may_lie_inside_the_input(few):
         ("--rotation 360", "from 0 to 180"),
         ("--rotation nan", "from 0 to 180"),
         ("--views 4", "at least 12 images"),
-        ("--sample 1", "at least 3"),
+        ("--sample 1", "at least 2"),
         ("--format jpeg", "png, tiff or zarr"),
         ("--format png --no-images", "cannot go with"),
         ("--workers 0", "from 1 to"),
@@ -203,10 +204,10 @@ def test_no_images_or_too_few(few, run, tmp_path):
     assert "does not exist" in refusal("congeal", tmp_path / "absent", "-o", tmp_path / "out")
     (tmp_path / "empty").mkdir()
     assert "no images" in refusal("congeal", tmp_path / "empty", "-o", tmp_path / "out")
-    assert "at least 3" in refusal("congeal", few / "00[01].png", "-o", tmp_path / "out")
-    for path in sorted(few.iterdir())[2:]:
+    assert "at least 2" in refusal("congeal", few / "00[0].png", "-o", tmp_path / "out")
+    for path in sorted(few.iterdir())[1:]:
         path.write_bytes(b"")
-    assert "2 images can be read" in refusal("congeal", few, "-o", tmp_path / "out")
+    assert "1 image can be read" in refusal("congeal", few, "-o", tmp_path / "out")
     assert "none of the images" in refusal("funnel", run, few / "00[56].png", "-o", tmp_path / "out")
     assert "not a dfunnel funnel" in refusal("funnel", few, run, "-o", tmp_path / "out")
     assert not (tmp_path / "out").exists()

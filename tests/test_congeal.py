@@ -114,28 +114,16 @@ def test_strangers_and_blanks_are_poor_and_do_not_shape_the_field(drawn, run):
     assert scatter(found.matrices[:64], points).mean() < scatter(matrices(run), points).mean() + 0.1
 
 
-@pytest.mark.parametrize("count", [10, 80])
-def test_a_collection_with_nothing_in_common_says_so(tmp_path, count):
-    rng = np.random.default_rng(0)
-    images = [
-        cv2.resize(rng.integers(0, 256, (25, 25), np.uint8), (160, 160), interpolation=cv2.INTER_CUBIC)
-        for _ in range(count)
-    ]
-    assert "no common structure" in dfunnel("congeal", save(tmp_path / "in", images), "-o", tmp_path / "out").err
-    assert "no common structure" in (tmp_path / "out/report.html").read_text()
-    assert {row["status"] for row in table(tmp_path / "out/transforms.csv")} == {"poor"}
-
-
 def test_blank_images_alone_give_no_nan():
     found = Congealer().fit(np.zeros((5, 40, 40), np.uint8)).alignment_
     assert set(found.status) == {"poor"} and np.isfinite(found.matrices).all() and np.isfinite(found.quality).all()
 
 
-def test_any_angle(tmp_path):
+def test_any_angle_is_tried_where_it_is_needed_unless_the_user_set_a_limit(tmp_path):
     images, points = copies(jitter(30, angle=np.pi))
     folder = save(tmp_path / "in", images)
-    assert "--rotation 180" in dfunnel("congeal", folder, "-o", tmp_path / "plain").err
-    assert "--rotation 180" not in dfunnel("congeal", folder, "-o", tmp_path / "out", "--rotation", 180).err
+    assert "with --rotation 180" in dfunnel("congeal", folder, "-o", tmp_path / "limited", "--rotation", 20).err
+    assert "run again" not in dfunnel("congeal", folder, "-o", tmp_path / "out").err
     assert scatter(matrices(tmp_path / "out"), points).max() < 0.5
 
 

@@ -47,7 +47,7 @@ class Redness:
     """Sees only the balance of red and blue, which is too faint for bytes in the images below."""
 
     pixel_format = PixelFormat(budget=100 * 100, colour=True, dtype="float32")
-    coarseness, windowed, chance, clusters = 2.0, False, 0.0, 2
+    coarseness, windowed, clusters = 2.0, False, 2
 
     @classmethod
     def learn(cls, *_):

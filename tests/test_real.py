@@ -19,12 +19,20 @@ def scores(result, name):
 
 @pytest.mark.parametrize(
     ("case", "most"),
-    [("faces", 1.6), ("faces-loose", 2), ("cars", 4), ("wings", 0.14), ("wings-turned --rotation 180", 0.3)],
+    [("faces", 1.6), ("faces-loose", 2), ("cars", 4), ("wings", 0.14), ("wings-turned", 0.3)],
 )
 def test_congealing(tmp_path, case, most):
     name, *options = case.split()
     assert "run again" not in dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", *options).err
     assert scores(tmp_path, name)["excess"] < most
+
+
+@pytest.mark.parametrize("case", ["cats", "ducks --rotation 180", "birds/10 --mirror"])
+def test_photographs_that_stay_lost_are_not_aligned(tmp_path, case):
+    name, *options = case.split()
+    dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", *options)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["aligned"], summary["counts"]["ok"], summary["advice"]) == (False, 0, [])
 
 
 def test_views(tmp_path):

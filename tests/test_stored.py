@@ -72,13 +72,24 @@ def test_a_stored_run_is_known_as_its_job_and_is_completed(beside_stored_runs, n
     kept = contents(run)
     assert "already holds this job" in dfunnel(*cases.RUNS[name].split(), "-o", name).err
     assert all(contents(run)[file] == kept[file] for file in kept if file not in (".written", "zarr.json"))
-    assert contents(run).keys() == {*contents(STORED / "runs" / name), "report.html"}
+    assert contents(run).keys() == {
+        *contents(STORED / "runs" / name),
+        "report.html",
+        *["summary.json"] * (name != "fit"),
+    }
     if name == "congeal":
         np.testing.assert_allclose(
             *(cv2.imread(each / "aligned/5.png") for each in (run, STORED / "runs/congeal")), atol=1
         )
     dfunnel("funnel", "mirror.zarr", "images", "-o", name, "--overwrite", "--no-images")
-    assert contents(run).keys() == {".written", "dfunnel.json", "mean.png", "report.html", "transforms.csv"}
+    assert contents(run).keys() == {
+        ".written",
+        "dfunnel.json",
+        "mean.png",
+        "report.html",
+        "summary.json",
+        "transforms.csv",
+    }
 
 
 def test_a_stored_run_carries_companions_and_points(beside_stored_runs):

@@ -18,9 +18,9 @@ class Canvas:
     from_frame: Array  # (3, 3)
 
     @classmethod
-    def of(cls, frame: Frame, windows: Sequence[Window], framing: Framing) -> "Canvas":
-        """The whole frame, or cropped to the windows' bounds, fitted into the size. A rigid funnel never rescales."""
-        low, high, size = -frame.half, frame.half, framing.size
+    def of(cls, frame: Frame, whole: tuple[Array, Array], windows: Sequence[Window], framing: Framing) -> "Canvas":
+        """The whole image, or cropped to the windows' bounds, fitted into the size. A rigid funnel never rescales."""
+        (low, high), size = whole, framing.size
         if framing.crop:
             bounds = np.array([window.bounds(frame) for window in windows])
             low, high = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)

@@ -10,7 +10,8 @@ from dfunnel.congeal import search
 from dfunnel.congeal.canvas import Canvas
 from dfunnel.congeal.coarse_search import CoarseSearch, Placements, initial_placements
 from dfunnel.congeal.level import Level
-from dfunnel.congeal.quality import QualityStatistics
+from dfunnel.congeal.preparation import Preparation
+from dfunnel.congeal.quality import NOT_ALIGNED, WEAK_MATCH, QualityStatistics
 from dfunnel.features import SOURCES
 from dfunnel.geometry.frame import Frame
 from dfunnel.geometry.warp import Warp
@@ -19,6 +20,7 @@ from dfunnel.rows import Array, join, pick
 from dfunnel.settings import CongealSettings, Framing
 
 BATCH = 32  # images whose posteriors are in memory at once: about 5 MB
+PEAK_SHIFT = 4  # cells: a descriptor spans three, so it then sees other pixels
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,16 @@ class FunnelLevel:
             moves = search.newton_steps(posteriors, moves, system, search.STEPS)
         scores = search.likelihoods(posteriors, moves, self._systems[-1])
         return self.level.transforms_after(transforms, moves) @ self.recentring, scores
+
+    def peak_heights(self, images: Sequence[WorkingImage], transforms: Array) -> Array:
+        """How far each image's likelihood falls when it is shifted from where this level left it. Plain shapes can
+        match a field fairly well, but not sharply."""
+        posteriors, system = self.level.describe(images, transforms @ np.linalg.inv(self.recentring)), self._systems[-1]
+        moves, scores = search.maximise_likelihood(posteriors, self.level.no_moves(len(images)), system)
+        shifted = np.tile(moves, (4, 1, 1))
+        shifted[..., 2] += PEAK_SHIFT * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]]).repeat(len(moves), axis=0)
+        heights: Array = scores - search.likelihoods(posteriors, shifted, system).reshape(4, -1).mean(axis=0)
+        return heights
 
     @cached_property
     def _systems(self) -> list[search.NewtonSystem]:
@@ -66,17 +78,27 @@ class View:
         better = penalised(found, likelihoods) > penalised(transforms, scores)
         return np.where(better[:, None, None], found, transforms), np.where(better, likelihoods, scores)
 
+    def are_ok(self, images: Sequence[WorkingImage], transforms: Array, scores: Array) -> Array:
+        """Whatever the verdict on the collection."""
+        statistics = self.statistics
+        ok: Array = scores >= statistics.threshold
+        if len(rows := np.flatnonzero(ok & (scores < statistics.sure))):
+            ok[rows] = self.levels[-1].peak_heights(pick(images, rows), transforms[rows]) >= statistics.min_peak
+        return ok
+
 
 @dataclass(frozen=True)
 class Funnel:
     settings: CongealSettings
     framing: Framing
     images: int  # that it was learned from
+    preparation: Preparation
     frame: Frame
     initialisation: tuple[CoarseSearch, ...]  # one to a view, where images must be sorted or turned at the start
     views: tuple[View, ...]
 
     def align(self, images: Sequence[WorkingImage]) -> Placements:
+        """Here and below, images have been prepared."""
         if len(images) > BATCH:
             return join([self.align(images[start : start + BATCH]) for start in range(0, len(images), BATCH)])
         placed = initial_placements(self.initialisation, images)
@@ -95,16 +117,24 @@ class Funnel:
                 transforms[rows], scores[rows] = view.second_pass(pick(images, rows), transforms[rows], scores[rows])
         return Placements(transforms, scores, first.views)
 
-    def doubts(self, placed: Placements) -> Array:
+    def doubts(self, images: Sequence[WorkingImage], placed: Placements) -> Array:
         """Why each image is poor; "" for those that are not."""
-        statistics = [view.statistics for view in self.views]
-        thresholds = np.array([each.threshold for each in statistics])[placed.views]
-        reasons = np.array([each.reason for each in statistics], object)[placed.views]
-        return np.where(placed.scores < thresholds, reasons, "")
+        reasons = np.full(len(images), NOT_ALIGNED, object)
+        for number, view in enumerate(self.views):
+            if view.statistics.aligned and len(rows := np.flatnonzero(placed.views == number)):
+                reasons[rows] = np.where(
+                    view.are_ok(pick(images, rows), placed.transforms[rows], placed.scores[rows]), "", WEAK_MATCH
+                )
+        return reasons
 
-    def warps(self, boxes: Array, placed: Placements) -> Warp:
+    def warps(self, images: Sequence[WorkingImage], placed: Placements) -> Warp:
         """From each original's pixels to the aligned image's."""
-        return Warp((self.canvas.from_frame @ np.linalg.inv(self.frame.placing(boxes) @ placed.transforms))[:, :2])
+        return Warp((self.canvas.from_frame @ np.linalg.inv(self.frame.to_originals(images, placed.transforms)))[:, :2])
+
+    @property
+    def is_aligned(self) -> bool:
+        """The verdict on the collection that it was learned from."""
+        return any(view.statistics.aligned for view in self.views)
 
     @property
     def pixel_format(self) -> PixelFormat:
@@ -112,4 +142,6 @@ class Funnel:
 
     @cached_property
     def canvas(self) -> Canvas:
-        return Canvas.of(self.frame, [view.levels[-1].level.window for view in self.views], self.framing)
+        region, windows = self.preparation.region, [view.levels[-1].level.window for view in self.views]
+        bounds = region.whole_bounds(self.frame) if region else (-self.frame.half, self.frame.half)
+        return Canvas.of(self.frame, bounds, windows, self.framing)

@@ -1,120 +1,144 @@
-"""Congeal a whole collection, level by level and view by view, and keep its funnel."""
+"""Congeal a whole collection, judge the result, and keep its funnel."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, Self
 
 import numpy as np
 
-from dfunnel.congeal import coarse_search
-from dfunnel.congeal.coarse_search import CoarseSearch, Placements, initial_placements
-from dfunnel.congeal.family import Family, recentring
-from dfunnel.congeal.field import SMALL_SET, softened
-from dfunnel.congeal.funnel import Funnel, FunnelLevel, View
-from dfunnel.congeal.initialisation import learn_initialisation
-from dfunnel.congeal.level import Level
-from dfunnel.congeal.loop import Iteration, MapReduce, initial_states, inlier_threshold, iterate
-from dfunnel.congeal.quality import QualityStatistics
+from dfunnel.congeal import copies
+from dfunnel.congeal.coarse_search import Placements, initial_placements
+from dfunnel.congeal.family import Family
+from dfunnel.congeal.funnel import Funnel, View
+from dfunnel.congeal.image_set import ImageSet
+from dfunnel.congeal.levels import FOR_NOISE, FULL, SAMPLE, congeal_view
+from dfunnel.congeal.starts import as_framed, from_mean, from_seed
+from dfunnel.congeal.strategy import (
+    LOST_YET_OK,
+    TRIED,
+    Strategy,
+    choose_preparation,
+    cross_check,
+    for_views,
+    try_other_options,
+)
 from dfunnel.congeal.trace import Trace
-from dfunnel.congeal.window import Window
-from dfunnel.geometry.frame import Frame
+from dfunnel.congeal.verdict import scrambled
+from dfunnel.congeal.views import MIN_VIEW, find_views
+from dfunnel.geometry.matrices import identities
 from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.rows import Array, pick, put, seeded_sample
+from dfunnel.rows import Array, join, seeded_sample
 from dfunnel.settings import CongealSettings, Framing
 
-# Units between cells, and the most iterations. A coarser start loses faces in their hair.
-LEVELS = ((5.6, 10), (3.6, 4), (2.2, 3))
-SAMPLE = 256  # images that a level's window, codebook and first field come from, so that their cost is fixed
-THRESHOLD_SAMPLE = 64  # of those, for the first inlier threshold: a median needs no more
-
-
-class ImageSet(Protocol):
-    """The readable images of a collection, wherever they are kept."""
-
-    def __len__(self) -> int: ...
-
-    def subset(self, rows: Array) -> Self: ...
-
-    def fetch(self, rows: Array) -> list[WorkingImage]:
-        """A few of them, in this process."""
-
-    def place(
-        self, name: str, function: Callable[[Sequence[WorkingImage]], Placements], depends_on: object
-    ) -> Placements:
-        """Call a function on every chunk. Its results may be kept for as long as `depends_on` is the same."""
-
-    def described(self, name: str, level: Level, transforms: Array) -> AbstractContextManager[MapReduce]:
-        """Keep their posteriors, as they lie under these transforms, for a level's iterations."""
+MIN_IMAGES = 2
+CONTROLS = 24  # scrambled images that show what quality the funnel finds by chance
 
 
 @dataclass(frozen=True)
 class Congealed:
     funnel: Funnel
     placements: Placements  # of each image, before the second pass
+    advice: list[str]  # options that did better in trials
 
 
 def congeal(
-    images: ImageSet, boxes: Array, settings: CongealSettings, framing: Framing, traces: list[Trace]
+    images: ImageSet, boxes: Array, digests: Array, settings: CongealSettings, framing: Framing, traces: list[Trace]
 ) -> Congealed:
-    """`boxes` are the images' parts of their originals. A trace of each view is added to `traces` as it begins."""
-    family = Family.of(settings)
-    frame = Frame.of(boxes, family.rescales)
-    window = Window.first(settings, frame)
+    """`boxes` are the images' parts of their originals, and copies of one image have the same `digests`. A trace of
+    each view is added to `traces` as it begins."""
+    distinct, copy_of = copies.distinct_rows(digests, least_images(settings))
+    images, boxes = images.subset(distinct), boxes[distinct]
+    sample = _sample(images, settings)
+    if not len(pictures := copies.recurring(sample, least_images(settings))):
+        found = _congeal_distinct(images, sample, boxes, settings, framing, traces)
+    else:
+        # Near copies are left out, and then go through the funnel like new images.
+        recurs = images.place("copies", partial(copies.matched, pictures), pictures).scores > copies.SAME
+        rest = images.subset(np.flatnonzero(~recurs))
+        found = _congeal_distinct(rest, _sample(rest, settings), boxes[~recurs], settings, framing, traces)
+        others = images.subset(np.flatnonzero(recurs)).prepared(found.funnel.preparation)
+        placements = join([found.placements, others.place("funnel copies", found.funnel.align, found.funnel)])
+        found = replace(found, placements=placements[recurs.argsort(kind="stable").argsort()])
+    return Congealed(replace(found.funnel, images=len(digests)), found.placements[copy_of], found.advice)
 
-    searches, placements = tuple[CoarseSearch, ...](), Placements.as_framed(len(images))
-    if family.wide or family.mirror or settings.views > 1:  # the mean field would show no image the way
-        sample = images.fetch(seeded_sample(len(images), SAMPLE, settings.seed))
-        searches = learn_initialisation(sample, frame, settings)
+
+def _sample(images: ImageSet, settings: CongealSettings) -> list[WorkingImage]:
+    return images.fetch(seeded_sample(len(images), SAMPLE, settings.seed))
+
+
+def _congeal_distinct(
+    images: ImageSet,
+    sample: Sequence[WorkingImage],
+    boxes: Array,
+    settings: CongealSettings,
+    framing: Framing,
+    traces: list[Trace],
+) -> Congealed:
+    strategy = None
+    if settings.views == 1:
+        strategy = try_other_options(choose_preparation(sample, boxes, settings))
+        preparation, frame, used = strategy.preparation, strategy.trial.frame, strategy.trial.settings
+    else:
+        (preparation, frame), used = for_views(sample, boxes, settings), settings
+    images, sample = images.prepared(preparation), preparation.apply(sample)
+
+    searches = strategy.initialisation if strategy else find_views(sample, frame, settings)
+    placements = Placements.as_framed(len(images))
+    if searches:
         placements = images.place("coarse search", partial(initial_placements, searches), searches)
 
-    views = []
+    views, schedule = [], FOR_NOISE if preparation.denoise else FULL
     for number in range(max(len(searches), 1)):
         rows = np.flatnonzero(placements.views == number)
+        members, sampled = images.subset(rows), seeded_sample(len(rows), SAMPLE, settings.seed)
+        sample = sample if len(rows) == len(images) else members.fetch(sampled)
         traces.append(trace := Trace())
-        view, placed = _congeal_view(images.subset(rows), placements[rows], frame, window, settings, trace)
-        views.append(view)
-        placements = put(placements, rows, placed)
-    return Congealed(Funnel(settings, framing, len(images), frame, searches, tuple(views)), placements)
+        view, transforms, scores = congeal_view(
+            members, sampled, sample, placements.transforms[rows], frame, used, schedule, trace
+        )
+        placements.transforms[rows], placements.scores[rows] = transforms, scores
+        transforms, scores = transforms[sampled], scores[sampled]
+        view = _calibrated(view, sample, transforms, scores, settings.seed)
+        views.append(
+            _judged(view, strategy, sample, transforms, scores)
+            if strategy
+            else _judged_among_views(view, sample, transforms, settings)
+        )
+
+    funnel = Funnel(settings, framing, len(images), preparation, frame, searches, tuple(views))
+    return Congealed(funnel, placements, list(strategy.references if strategy else ()))
 
 
-def _congeal_view(
-    images: ImageSet, start: Placements, frame: Frame, window: Window, settings: CongealSettings, trace: Trace
-) -> tuple[View, Placements]:
-    sampled = seeded_sample(len(images), SAMPLE, settings.seed)
-    whole_sample = images.fetch(sampled)
-    transforms, inliers, levels = start.transforms, np.ones(len(images), bool), list[FunnelLevel]()
-    sample, sample_transforms = whole_sample, transforms[sampled]
-
-    for spacing, max_iterations in LEVELS:
-        if levels:
-            window = levels[-1].level.fit_window(sample, sample_transforms)
-        level = Level.learn(sample, sample_transforms, frame, window, spacing, settings)
-        first, fields = _first_iteration(level, sample, sample_transforms), []
-        trace.begin_level(level, whole_sample, transforms[sampled])
-        with images.described(f"level {len(levels) + 1}", level, transforms) as map_reduce:
-            for iteration, states in iterate(map_reduce, first, initial_states(level, inliers), max_iterations):
-                fields.append(softened(iteration.field, iteration.count))
-                trace.add_iteration(states[sampled])
-
-        transforms, inliers = level.transforms_after(transforms, states.moves), states.inliers
-        levels.append(FunnelLevel(level, np.array(fields), recentring(transforms[inliers])))
-        transforms = transforms @ levels[-1].recentring
-        kept = np.flatnonzero(inliers[sampled])
-        sample, sample_transforms = pick(whole_sample, kept), transforms[sampled[kept]]
-
-    trace.end(sample, sample_transforms)
-    coarse = Level.learn(sample, sample_transforms, frame, window, coarse_search.SPACING, settings)
-    search = CoarseSearch(coarse, softened(coarse.field(sample, sample_transforms), len(sample)))
-    statistics = QualityStatistics.of(transforms, states.scores, level.features.chance)
-    return View(tuple(levels), search, statistics), replace(start, transforms=transforms, scores=states.scores)
+def least_images(settings: CongealSettings) -> int:
+    return MIN_IMAGES if settings.views == 1 else MIN_VIEW * settings.views
 
 
-def _first_iteration(level: Level, sample: Sequence[WorkingImage], transforms: Array) -> Iteration:
-    """Its field is that of a sample, so that all the images can be described and moved in one pass."""
-    posteriors = level.describe(sample, transforms)
-    iteration = Iteration(level, level.field_of(posteriors), len(sample), leave_one_out=len(sample) <= SMALL_SET)
-    tried = posteriors[:THRESHOLD_SAMPLE]
-    states, _ = iteration.run(tried, initial_states(level, np.ones(len(tried), bool)))
-    return replace(iteration, threshold=inlier_threshold(states.scores))
+def _calibrated(view: View, sample: Sequence[WorkingImage], transforms: Array, scores: Array, seed: int) -> View:
+    """With what an image needs in order to be ok."""
+    controls = scrambled(sample, CONTROLS, seed)
+    chance = view.second_pass(controls, *view.first_pass(controls, identities(CONTROLS)))[1]
+    peaks = view.levels[-1].peak_heights(sample[:TRIED], transforms[:TRIED])
+    return replace(view, statistics=view.statistics.calibrated(scores[:TRIED], peaks, chance))
+
+
+def _judged(view: View, strategy: Strategy, sample: Sequence[WorkingImage], transforms: Array, scores: Array) -> View:
+    """With its verdict. Images known to be lost must be poor, so the threshold rises if that tells them apart."""
+    lost, statistics = strategy.lost(transforms), view.statistics
+    aligned, scores = strategy.check.confirms(transforms), scores[: len(lost)]
+    if lost.any() and not lost.all():
+        between = float(scores[lost].max() + np.quantile(scores[~lost], LOST_YET_OK)) / 2
+        if between > scores[lost].max():
+            statistics = replace(statistics, threshold=max(statistics.threshold, between))
+    ok = replace(view, statistics=statistics).are_ok(sample[: len(lost)], transforms[: len(lost)], scores)
+    return replace(view, statistics=replace(statistics, aligned=bool(aligned and np.mean(lost & ok) <= LOST_YET_OK)))
+
+
+def _judged_among_views(
+    view: View, sample: Sequence[WorkingImage], transforms: Array, settings: CongealSettings
+) -> View:
+    frame, family = view.coarse_search.level.frame, Family.of(settings)
+    starts = (from_seed, as_framed) if family.wide or family.mirror else (as_framed, from_mean, from_seed)
+    aligned = len(sample) > 1 and any(
+        cross_check(sample, frame, settings, each).confirms(transforms) for each in starts
+    )
+    return replace(view, statistics=replace(view.statistics, aligned=aligned))

@@ -12,7 +12,7 @@ import numpy as np
 
 from dfunnel.congeal import search
 from dfunnel.congeal.family import Family
-from dfunnel.congeal.field import entropy, information, mean_field
+from dfunnel.congeal.field import SMALL_SET, entropy, information, mean_field
 from dfunnel.congeal.window import Window
 from dfunnel.features import SOURCES, FeatureSource
 from dfunnel.geometry.frame import Frame, Grid
@@ -24,6 +24,7 @@ from dfunnel.settings import CongealSettings
 USUAL_SIGMA = 24.0  # units: the window round a face's features. A narrower one gets a finer grid, in proportion.
 MAX_CELLS = 5000  # bounds the time and the scratch space for an image
 FINEST = 0.8  # pixels of the median image between cells: a finer grid would describe the interpolation
+DAMPING = 0.5  # for a small set, whose softened field makes an image that is like the others overshoot twofold
 SURVEY_SPACING = 4.0  # units: finding the window describes the whole frame, and needs no finer grid
 
 
@@ -34,6 +35,7 @@ class Level:
     grid: Grid
     window: Window
     features: FeatureSource
+    damping: float  # of Newton steps
 
     @classmethod
     def learn(
@@ -44,14 +46,17 @@ class Level:
         window: Window,
         spacing: float,
         settings: CongealSettings,
+        examples: int,
     ) -> "Level":
         """The level that suits a sample of images as they now lie."""
         source, (low, high) = SOURCES[settings.features], window.bounds(frame)
         spacing *= min(1, window.sigma / USUAL_SIGMA) * source.coarseness
         spacing = max(spacing, FINEST / frame.unit, float(np.sqrt(np.prod(high - low) / MAX_CELLS)))
         grid = Grid.covering(low, high, spacing)
-        features = source.learn(images, frame.to_originals(images, transforms), grid, window.weights(grid), settings)
-        return cls(frame, Family.of(settings), grid, window, features)
+        features = source.learn(
+            images, frame.to_originals(images, transforms), grid, window.weights(grid), settings, examples
+        )
+        return cls(frame, Family.of(settings), grid, window, features, DAMPING if len(images) <= SMALL_SET else 1.0)
 
     def fit_window(self, images: Sequence[WorkingImage], transforms: Array) -> Window:
         """Where in the whole frame a sample of images agrees. A window that the user chose stays as it is."""
@@ -75,7 +80,9 @@ class Level:
         return search.sum_moved(posteriors, moves, included, self._every_cell)[..., : self.features.clusters]
 
     def newton_system(self, field: Array, most_cells: int | None = None) -> search.NewtonSystem:
-        return search.newton_system(field, self.weights, self._choose_cells(most_cells) if most_cells else self._cells)
+        return search.newton_system(
+            field, self.weights, self._choose_cells(most_cells) if most_cells else self._cells, self.damping
+        )
 
     def entropy(self, field: Array) -> float:
         """The windowed mean, in bits a cell."""

@@ -5,14 +5,14 @@ The *field* is the mean of the images' posteriors.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from dfunnel.congeal import search
-from dfunnel.congeal.field import SMALL_SET, mean_field, softened, without
+from dfunnel.congeal.field import mean_field, softened, without
 from dfunnel.congeal.level import Level
 from dfunnel.rows import Array, Table
 
@@ -59,7 +59,7 @@ class Iteration:
 
     @cached_property
     def _newton_system(self) -> search.NewtonSystem:
-        return self.level.newton_system(self.field)
+        return self.level.newton_system(softened(self.field, self.count))
 
 
 # Calls `iteration.run` on every chunk of the images, joins their new states, and adds up their sums.
@@ -74,12 +74,14 @@ def iterate(
     level = iteration.level
     for number in range(max_iterations):
         moved, posterior_sum = map_reduce(iteration, states)
+        if not moved.inliers.any():  # in a very small set, every likelihood may fall at once
+            moved, posterior_sum = map_reduce(replace(iteration, threshold=-np.inf), states)
         yield iteration, moved
         if number > 0 and np.median(level.distances(states.moves, moved.moves)) < SETTLED:
             return
         states, count = moved, int(moved.inliers.sum())
         field = mean_field(posterior_sum, count)
-        iteration = Iteration(level, field, count, inlier_threshold(states.scores), count <= SMALL_SET)
+        iteration = Iteration(level, field, count, inlier_threshold(states.scores), iteration.leave_one_out)
 
 
 def inlier_threshold(scores: Array) -> float:

@@ -46,6 +46,7 @@ class NewtonSystem(NamedTuple):
     solver: Array  # (12, 25): the step from the image's gradient, its bend and 1
     gram: Array
     projection: Array
+    damping: float  # on every later step, each time that one turns back
 
 
 def quadratic_terms(points: Array) -> Array:
@@ -69,7 +70,7 @@ def choose_cells(points: Array, weights: Array, generators: Array, most: int) ->
     return Cells(index, chosen, terms, gram, family @ np.linalg.solve(family.T @ gram @ family, family.T @ gram))
 
 
-def newton_system(field: Array, weights: Array, cells: Cells) -> NewtonSystem:
+def newton_system(field: Array, weights: Array, cells: Cells, damping: float = 1.0) -> NewtonSystem:
     def chosen(values: Array) -> Array:
         return values.reshape(-1, values.shape[-1])[cells.places]
 
@@ -85,7 +86,9 @@ def newton_system(field: Array, weights: Array, cells: Cells) -> NewtonSystem:
     # step = −GAIN · (fisher + stiffness)⁻¹ (gradient − expected + stiffness · bend), damped for a blank field
     solver = GAIN * np.linalg.solve(fisher + stiffness + 1e-6 * cells.gram, np.c_[-np.eye(12), -stiffness, expected])
     evidence = chosen(log_ratio(field, weights, SOFTENING)) * w
-    return NewtonSystem(cells.terms, _for_bytes(evidence), _for_bytes(slopes), solver, cells.gram, cells.projection)
+    return NewtonSystem(
+        cells.terms, _for_bytes(evidence), _for_bytes(slopes), solver, cells.gram, cells.projection, damping
+    )
 
 
 def _for_bytes(values: Array) -> Array:
@@ -113,8 +116,12 @@ def newton_steps(posteriors: Array, moves: Array, system: NewtonSystem, steps: i
     """Each image's move after at most so many steps."""
     moves = moves.copy()
     for image in range(len(moves)):
+        last, gain = np.zeros(12), 1.0
         for _ in range(steps):
-            if _step(moves[image], _gradient(posteriors[image], moves[image], system), system) < SHORTEST_STEP:
+            step = _solve(moves[image], _gradient(posteriors[image], moves[image], system), system)
+            gain *= system.damping if _product(step, last, system.gram) < 0 else 1.0
+            last = step
+            if _take(moves[image], gain * step, system) < SHORTEST_STEP:
                 break
     return moves
 
@@ -170,18 +177,32 @@ def _gradient(x: Array, move: Array, system: NewtonSystem) -> Array:
 
 
 @kernel
-def _step(move: Array, gradient: Array, system: NewtonSystem) -> float:
-    """Take one step in place, and return its length in cells."""
-    step, along, square = np.empty(12), np.zeros(12), 0.0
+def _solve(move: Array, gradient: Array, system: NewtonSystem) -> Array:
+    step = np.empty(12)
     for i in range(12):
         step[i] = system.solver[i, 24]
         for j in range(12):
             step[i] += system.solver[i, j] * gradient[j] + system.solver[i, 12 + j] * move[j // 6, 3 + j % 6]
+    return step
+
+
+@kernel
+def _product(a: Array, b: Array, gram: Array) -> float:
+    product = 0.0
     for i in range(12):
         for j in range(12):
-            square += step[i] * system.gram[i, j] * step[j]
+            product += a[i] * gram[i, j] * b[j]
+    return product
+
+
+@kernel
+def _take(move: Array, step: Array, system: NewtonSystem) -> float:
+    """Take a step in place, and return its length in cells."""
+    along = np.zeros(12)
+    for i in range(12):
+        for j in range(12):
             along[i] += system.projection[i, j] * step[j]
-    length = np.sqrt(max(square, 0.0))
+    length = np.sqrt(max(_product(step, step, system.gram), 0.0))
     share = LONGEST_STEP / max(length, LONGEST_STEP)
     for row in range(2):
         for j in range(6):

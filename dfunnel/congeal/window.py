@@ -29,7 +29,7 @@ class Window:
     @classmethod
     def first(cls, settings: CongealSettings, frame: Frame) -> "Window":
         if settings.window == "auto" and SOURCES[settings.features].windowed:
-            return cls(np.zeros(2), np.diag((FIRST_SIGMA * _proportions(frame)) ** 2))
+            return cls.centred(FIRST_SIGMA, frame)
         box = settings.box or (0, 0, *frame.size)
         low, high = move(np.linalg.inv(frame.to_pixels), corners(box)[::2]).clip(-frame.half, frame.half)
         size = f"{frame.size[0]} × {frame.size[1]}"
@@ -37,6 +37,10 @@ class Window:
             (high - low).min() > MIN_SIGMA, f"the window {settings.window} covers too little of these {size} images"
         )
         return cls((low + high) / 2, np.diag(((high - low) / 2 / CUT) ** 2), flat=True)
+
+    @classmethod
+    def centred(cls, sigma: float, frame: Frame) -> "Window":
+        return cls(np.zeros(2), np.diag((sigma * _proportions(frame)) ** 2))
 
     @classmethod
     def fitted(cls, information: Array, grid: Grid, frame: Frame) -> "Window":

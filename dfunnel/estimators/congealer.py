@@ -32,7 +32,8 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
     The parameters are the options of `dfunnel congeal`. Only `--transform` has another name, `family`, because
     `transform` is a method. `window` may also be a tuple (x, y, width, height), and `size` is (width, height).
 
-    After `fit`, `alignment_` holds the fitted images' matrices, quality, status and view.
+    After `fit`, `alignment_` holds the fitted images' matrices, quality, status and view, `aligned_` says whether
+    they were aligned, and `advice_` lists options that did better in trials.
     """
 
     model_: Funnel
@@ -81,6 +82,11 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         listing = list_images(images, boxes)
         return self._pixels(listing, self._fit(listing).alignment_)
 
+    @property
+    def aligned_(self) -> bool:
+        """The verdict on the fitted collection. If it is false, every image is poor."""
+        return self._funnel().is_aligned
+
     def save(self, path: Path) -> None:
         """Write the funnel as a Zarr group, which `dfunnel.load` and `dfunnel funnel` open."""
         save_model(Location.of(path), FUNNEL, self._funnel())
@@ -99,6 +105,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         with self._session(listing, learns=True) as session:
             done = compute(job, session)
         self.model_, self.alignment_ = done.model.funnel, Alignment(**vars(done.results))
+        self.advice_ = list(done.model.advice)
         self.means_ = [(trace.means[0], trace.means[-1]) for trace in session.live.traces]
         return self
 

@@ -23,11 +23,16 @@ class Intensity:
     pixel_format: ClassVar[PixelFormat] = PixelFormat()
     coarseness: ClassVar[float] = 2.0  # a cell is then as wide as a SIFT descriptor
     windowed: ClassVar[bool] = False  # a blank background is half of the evidence
-    chance: ClassVar[float] = 0.03
 
     @classmethod
     def learn(
-        cls, images: Sequence[WorkingImage], to_originals: Array, grid: Grid, weights: Array, settings: CongealSettings
+        cls,
+        images: Sequence[WorkingImage],
+        to_originals: Array,
+        grid: Grid,
+        weights: Array,
+        settings: CongealSettings,
+        examples: int,
     ) -> Self:
         return cls()
 

@@ -19,7 +19,6 @@ from dfunnel.settings import CongealSettings
 
 LENGTH = 4 * ORIENTATIONS  # of a descriptor
 FLOOR = 0.15  # of an image's typical descriptor length: shorter ones stay short, so that flat regions stay flat
-EXAMPLES = 6000  # descriptors that k-means sees: nearly 200 to a cluster by default
 KMEANS_ITERATIONS = 15  # soft assignments do not need k-means to converge
 
 
@@ -30,17 +29,22 @@ class Sift:
     pixel_format: ClassVar[PixelFormat] = PixelFormat()
     coarseness: ClassVar[float] = 1.0
     windowed: ClassVar[bool] = True
-    chance: ClassVar[float] = 0.2
 
     @classmethod
     def learn(
-        cls, images: Sequence[WorkingImage], to_originals: Array, grid: Grid, weights: Array, settings: CongealSettings
+        cls,
+        images: Sequence[WorkingImage],
+        to_originals: Array,
+        grid: Grid,
+        weights: Array,
+        settings: CongealSettings,
+        examples: int,
     ) -> Self:
-        shape = len(images), EXAMPLES // len(images) + 1
+        shape = len(images), examples // len(images) + 1
         cells = np.random.default_rng(settings.seed).choice(weights.size, shape, p=weights.ravel() / weights.sum())
         patches = grid_patches(images, to_originals, grid)
-        examples = [descriptors(patch, *np.divmod(at, grid.size[0])) for patch, at in zip(patches, cells, strict=True)]
-        return cls(kmeans(np.concatenate(examples), settings.clusters, settings.seed, KMEANS_ITERATIONS)[0])
+        drawn = [descriptors(patch, *np.divmod(at, grid.size[0])) for patch, at in zip(patches, cells, strict=True)]
+        return cls(kmeans(np.concatenate(drawn), settings.clusters, settings.seed, KMEANS_ITERATIONS)[0])
 
     @property
     def clusters(self) -> int:

@@ -20,13 +20,19 @@ class FeatureSource(Protocol):
     pixel_format: ClassVar[PixelFormat]  # of the working images that it is given
     coarseness: ClassVar[float]  # its grids' spacing, over that of SIFT's
     windowed: ClassVar[bool]  # whether its images have clutter, which a window should leave out
-    chance: ClassVar[float]  # the median quality that unrelated images nearly reach by being moved to match
 
     @classmethod
     def learn(
-        cls, images: Sequence[WorkingImage], to_originals: Array, grid: Grid, weights: Array, settings: CongealSettings
+        cls,
+        images: Sequence[WorkingImage],
+        to_originals: Array,
+        grid: Grid,
+        weights: Array,
+        settings: CongealSettings,
+        examples: int,
     ) -> Self:
-        """The clusters that suit a sample, in which the grid's cells count by their `weights`."""
+        """The clusters that suit a sample, in which the grid's cells count by their `weights`. It need look at no
+        more than so many `examples` of cells."""
 
     @property
     def clusters(self) -> int: ...

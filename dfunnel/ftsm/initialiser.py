@@ -11,6 +11,7 @@ import numpy as np
 from dfunnel.congeal.coarse_search import SHIFTS, CoarseSearch
 from dfunnel.congeal.funnel import FunnelLevel
 from dfunnel.congeal.level import Level
+from dfunnel.congeal.levels import FULL
 from dfunnel.congeal.window import Window
 from dfunnel.ftsm.shapes import FEW, UPRIGHT, mean_direction, placement
 from dfunnel.geometry.frame import SPAN, Frame
@@ -49,7 +50,7 @@ class Initialiser:
         framed, transforms = _framed(prototype, pick(images, copies), shapes[copies])
         levels = []
         for spacing, jitters in zip(SPACINGS, JITTERS, strict=True):
-            level = Level.learn(framed, transforms, FRAME, window, spacing, settings)
+            level = Level.learn(framed, transforms, FRAME, window, spacing, settings, FULL.examples)
             x, y, angle, scale = (JITTER * rng.normal(size=(len(transforms), 4))).T
             fields = [
                 level.field(framed, transforms @ similarity(x * j, y * j, angle * j, np.exp(scale * j)))

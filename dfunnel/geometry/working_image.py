@@ -53,6 +53,9 @@ class WorkingImage:
         """The same pixels, as another part of the original."""
         return WorkingImage(self.pixels, self.from_original, box, self.size, self._pyramid)
 
+    def with_pixels(self, pixels: Array) -> "WorkingImage":
+        return WorkingImage(pixels, self.from_original, self.box, self.size)
+
     def resample(self, to_original: Array, size: Size, out: Array | None = None) -> Array:
         """An anti-aliased patch whose pixel p shows the original at `to_original` · p. Edges are repeated."""
         (a, b, _), (c, d, _), _ = to_original.tolist()

@@ -1,5 +1,6 @@
 """`congeal`: align a collection jointly, and learn its funnel."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +10,7 @@ import numpy as np
 from dfunnel.annotations.transforms import TRANSFORMS
 from dfunnel.congeal.field import MAX_IMAGES
 from dfunnel.congeal.funnel import Funnel
-from dfunnel.congeal.initialisation import MIN_IMAGES
-from dfunnel.congeal.learn import congeal
+from dfunnel.congeal.learn import congeal, least_images
 from dfunnel.congeal.level import MAX_CELLS
 from dfunnel.errors import Refusal, require
 from dfunnel.features import SOURCES
@@ -34,6 +34,7 @@ class Learned:
     funnel: Funnel
     first_pass: FirstPass | None = None  # if it has just been learned from every image
     is_saved: bool = False  # in the output already
+    advice: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class CongealJob(Job[Learned, Alignments]):
     options: ImageOptions = field(default_factory=ImageOptions)
 
     def __post_init__(self) -> None:
-        size, least = self._learning_size, MIN_IMAGES * self.settings.views
+        size, least = self._learning_size, least_images(self.settings)
         require(size >= least, f"congealing needs at least {least} images to learn from, not {size}")
         require(size <= MAX_IMAGES, f"a funnel is learned from at most {MAX_IMAGES:,} images; use --sample")
 
@@ -69,10 +70,16 @@ class CongealJob(Job[Learned, Alignments]):
         if not is_whole:
             images = images[np.sort(seeded_sample(len(images), self._learning_size, settings.seed))]
         stored, info = StoredImages.read(session, images, self._pixel_format)
-        info.require(MIN_IMAGES * settings.views, images, "congealing")
-        congealed = congeal(stored, info.boxes[info.readable], settings, self.framing, session.live.traces)
-        first_pass = FirstPass(stored.store, info, spread(congealed.placements, info.readable))
-        return Learned(congealed.funnel, first_pass if is_whole else None, _funnel_in(session) is not None)
+        info.require(least_images(settings), images, "congealing")
+        congealed = congeal(
+            stored, info.boxes[info.readable], info.digests[info.readable], settings, self.framing, session.live.traces
+        )
+        first_pass = FirstPass(
+            stored.prepared(congealed.funnel.preparation).store, info, spread(congealed.placements, info.readable)
+        )
+        return Learned(
+            congealed.funnel, first_pass if is_whole else None, _funnel_in(session) is not None, congealed.advice
+        )
 
     def apply(self, session: Session, model: Learned, plan: Plan) -> Alignments:
         return funnel_all(session, model.funnel, plan, self.options, model.first_pass)
@@ -81,7 +88,7 @@ class CongealJob(Job[Learned, Alignments]):
         if not model.is_saved:
             files = model_files(FUNNEL, model.funnel)
             session.output.write({f"{FUNNEL_FOLDER}/{name}": data for name, data in files.items()})
-        return publish_funnelled(session, model.funnel, plan, results, self.options, self.listing.notes)
+        return publish_funnelled(session, model.funnel, plan, results, self.options, self.listing.notes, model.advice)
 
     @property
     def _learning_size(self) -> int:

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from dfunnel.results import OK, POOR, UNREADABLE, Summary, tally
 from dfunnel.text import count
 
-_CAUSES = {"--mirror": "be mirror images of the others", "--rotation 180": "lie at other angles than the rest"}
+_MEASURES = {
+    "noise": "Noise was smoothed away for the search; the aligned images keep their own pixels.",
+    "overlay": "The search ignored a border or mark that every image has in the same place.",
+    "scene": "The camera is fixed, so the object that moves in front of its scene was aligned. "
+    "--window none aligns the scene itself.",
+    "region": "The object lies away from the centre, and was aligned there.",
+    "rotation": "Every angle was tried, since that aligned a sample better. --rotation sets a limit.",
+}
 
 
 def sentences(summary: Summary) -> list[str]:
@@ -15,7 +22,11 @@ def sentences(summary: Summary) -> list[str]:
 
 
 def _of_images(summary: Summary) -> list[str]:
-    lines = [f"{tally(summary.counts)}.", *(f"Unreadable: {name}: {reason}." for name, reason in summary.faults)]
+    verdict = "" if summary.aligned is None else "Aligned. " if summary.is_aligned else "Not aligned. "
+    lines = [
+        f"{verdict}{tally(summary.counts)}.",
+        *(f"Unreadable: {name}: {reason}." for name, reason in summary.faults),
+    ]
     if others := summary.counts[UNREADABLE] - len(summary.faults):
         lines.append(f"The table gives the reasons for the other {others:,}.")
     return lines
@@ -32,13 +43,18 @@ def _of_training(summary: Summary) -> list[str]:
 def _of_alignment(summary: Summary) -> Iterator[str]:
     if summary.aligned is False:
         yield (
-            "Not aligned: no common structure was found. Images must show one kind of object, roughly framed; "
-            "if they do, try --rotation 180, --views or --boxes."
+            (
+                "Independent halves of the collection found no common structure to agree on, so every image is poor. "
+                "Images must show one kind of object, roughly framed and alike in outline."
+            )
+            if not summary.advice
+            else "As it was run, too many images are misaligned to tell which, so every image is poor."
         )
     elif summary.aligned and summary.counts[OK] < summary.counts[POOR]:
         yield "Most images are poor. They may show another object than the funnel's, or be framed otherwise."
     for option in summary.advice:
-        yield f"Many images seem to {_CAUSES[option]}, and are not aligned with them: run again with {option}."
+        yield f"A trial on a sample aligned it better with another option: run again with {option}."
+    yield from (_MEASURES[name] for name in summary.measures if summary.aligned)
     if summary.views:
         sizes = ", ".join(f"{size:,}" for size in summary.views)
         yield f"Found {len(summary.views)} of the {summary.views_wanted} views asked for, with {sizes} images."

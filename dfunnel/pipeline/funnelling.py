@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dfunnel.congeal.advice import missing_options
+from dfunnel.congeal.background import Overlay, Scene
 from dfunnel.congeal.coarse_search import Placements
 from dfunnel.congeal.funnel import Funnel
 from dfunnel.geometry.matrices import Size
@@ -20,7 +20,7 @@ from dfunnel.pipeline.reports import MEAN, REPORT, alignment_report
 from dfunnel.pipeline.resampler import Resampler
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.stored_images import WorkingImageStore
-from dfunnel.pipeline.summary import require_readable, summarise
+from dfunnel.pipeline.summary import SUMMARY, require_readable, summarise, summary_json
 from dfunnel.results import BLANK, OK, Alignments, Summary
 from dfunnel.rows import spread
 from dfunnel.runtime.batch import Batch
@@ -39,7 +39,7 @@ class FirstPass:
 
 def plan_funnelling(session: Session, images: Collection, options: ImageOptions, size: Size | None, crop: bool) -> Plan:
     if session.has_output:
-        session.output.claim_missing([REPORT, MEAN])
+        session.output.claim_missing([REPORT, MEAN, SUMMARY])
     return plan_aligned(session, images, options, size, crop)
 
 
@@ -61,6 +61,7 @@ def funnel_all(
 
 def funnel_images(funnel: Funnel, images: Collection) -> Alignments:
     working, info = read_working_images(images, funnel.pixel_format)
+    working = funnel.preparation.apply(working)
     return _alignments(funnel, working, info, funnel.align(working))
 
 
@@ -76,25 +77,31 @@ def _second_pass(
 
 
 def _alignments(funnel: Funnel, working: list[WorkingImage], info: ImageInfo, placed: Placements) -> Alignments:
-    doubts, readable = funnel.doubts(placed), info.readable
+    doubts, readable = funnel.doubts(working, placed), info.readable
     for row in np.flatnonzero(doubts != ""):
         if working[row].is_blank:
             doubts[row], placed.transforms[row] = BLANK, np.eye(3)
-    warps, views = spread(funnel.warps(info.boxes[readable], placed), readable), spread(placed.views, readable)
+    warps, views = spread(funnel.warps(working, placed), readable), spread(placed.views, readable)
     return Alignments(*info.result_columns(placed.scores, doubts), warps, views)
 
 
 def publish_funnelled(
-    session: Session, funnel: Funnel, plan: Plan, alignments: Alignments, options: ImageOptions, notes: Sequence[str]
+    session: Session,
+    funnel: Funnel,
+    plan: Plan,
+    alignments: Alignments,
+    options: ImageOptions,
+    notes: Sequence[str],
+    advice: Sequence[str] = (),
 ) -> Summary:
     require_readable(plan.images, alignments)
     output, traces = session.output, session.live.traces
     summary = _with_findings(summarise(plan.images, alignments, notes), funnel, alignments)
-    if output.is_finished and output.previous:
-        summary = replace(summary, advice=output.previous.summary.advice)
-    elif traces:
-        level = funnel.views[0].coarse_search.level
-        summary = replace(summary, advice=missing_options(level, traces[0].images, traces[0].transforms))
+    summary = replace(
+        summary, advice=output.previous.summary.advice if output.is_finished and output.previous else [*advice]
+    )
+    if not output.keeps(SUMMARY):
+        output.write({SUMMARY: summary_json(summary)})
     if not (output.keeps(REPORT) and output.keeps(MEAN)):
         files = alignment_report(session.engine, funnel, plan.images, alignments, traces, summary)
         output.write({name: data for name, data in files.items() if not output.keeps(name)})
@@ -108,11 +115,25 @@ def _with_findings(summary: Summary, funnel: Funnel, alignments: Alignments) -> 
     rescaled = funnel.frame.rescales and ok.any()
     return replace(
         summary,
-        aligned=any(view.statistics.has_structure for view in funnel.views),
+        aligned=funnel.is_aligned,
+        features=funnel.settings.features,
+        measures=_measures(funnel),
         views=sizes if wanted > 1 else [],
         views_wanted=wanted,
         scales=np.percentile(alignments.warps.scale[ok], [5, 95]).tolist() if rescaled else [],
     )
+
+
+def _measures(funnel: Funnel) -> list[str]:
+    preparation, family = funnel.preparation, funnel.views[0].coarse_search.level.family
+    taken = {
+        "noise": preparation.denoise,
+        "overlay": isinstance(preparation.background, Overlay),
+        "scene": isinstance(preparation.background, Scene),
+        "region": preparation.region is not None,
+        "rotation": family.wide and funnel.settings.rotation is None,
+    }
+    return [name for name, is_taken in taken.items() if is_taken]
 
 
 def _resampler(funnel: Funnel, options: ImageOptions) -> Resampler:

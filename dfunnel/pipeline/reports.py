@@ -8,6 +8,7 @@ import numpy as np
 
 from dfunnel.congeal.canvas import Canvas
 from dfunnel.congeal.funnel import Funnel
+from dfunnel.congeal.preparation import Preparation
 from dfunnel.congeal.trace import Trace
 from dfunnel.ftsm import model as landmark_model
 from dfunnel.ftsm.fit import accepted, fit
@@ -52,7 +53,7 @@ def alignment_report(
     averaged = readable[seeded_sample(len(readable), affordable * views, 0)] if affordable > len(shown) else shown
     rows = np.union1d(shown, averaged)
     batch = engine.batch(images[rows], max(1, len(rows) // (2 * engine.threads)))
-    task = partial(_previews, funnel.frame, funnel.canvas, views)
+    task = partial(_previews, funnel.frame, funnel.preparation, funnel.canvas, views)
     previews, sums = engine.map_reduce(
         "report", task, batch, alignments[rows], np.isin(rows, shown), np.isin(rows, averaged)
     )
@@ -68,6 +69,7 @@ def alignment_report(
 
 def _previews(
     frame: Frame,
+    preparation: Preparation,
     canvas: Canvas,
     views: int,
     batch: Batch[Collection],
@@ -82,7 +84,7 @@ def _previews(
     for row, image in zip(np.flatnonzero(info.readable).tolist(), images, strict=True):
         warp = alignments.warps[row]
         if averaged[row]:
-            as_framed = Warp((canvas.from_frame @ np.linalg.inv(frame.placing(image.box)))[:2])
+            as_framed = Warp((canvas.from_frame @ np.linalg.inv(frame.placing(preparation.boxes(image.box))))[:2])
             for total, each in zip(sums[np.clip(alignments.view[row], 0, views - 1)], (as_framed, warp), strict=True):
                 total += image.aligned(each, to_mean, size)
         if shown[row]:

@@ -1,10 +1,11 @@
 """Working images in the scratch space, for the methods that visit a collection many times."""
 
 import copy
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ import numpy as np
 from dfunnel.congeal.coarse_search import Placements
 from dfunnel.congeal.level import Level
 from dfunnel.congeal.loop import ImageStates, Iteration, MapReduce
+from dfunnel.congeal.preparation import Preparation
 from dfunnel.errors import Failure
 from dfunnel.features.source import posteriors_shape
 from dfunnel.ftsm.experts import Experts
@@ -31,13 +33,19 @@ R = TypeVar("R")
 
 
 @dataclass(frozen=True)
+class StoredInfo(ImageInfo):
+    digests: Array  # the same for copies of one image
+
+
+@dataclass(frozen=True)
 class WorkingImageStore:
     """Each row of the array holds one image of any shape. This is the part that goes to the workers."""
 
     array: ChunkedArray
     pixel_format: PixelFormat
+    preparation: Preparation = field(default_factory=Preparation)  # applied as they are read
 
-    def write(self, batch: Batch[Collection]) -> ImageInfo:
+    def write(self, batch: Batch[Collection]) -> StoredInfo:
         images, info = read_working_images(batch.items, self.pixel_format)
         rows = np.zeros((len(batch), HEADER + self.pixel_format.nbytes), np.uint8)
         for row, image in zip(np.flatnonzero(info.readable), images, strict=True):
@@ -49,9 +57,10 @@ class WorkingImageStore:
             )
             rows[row, HEADER : HEADER + image.pixels.nbytes] = image.pixels.ravel().view(np.uint8)
         self.array.write(batch.index, rows)
-        return info
+        digests = b"".join(hashlib.sha1(row.data, usedforsecurity=False).digest()[:8] for row in rows)
+        return StoredInfo(info.faults, info.boxes, info.sizes, np.frombuffer(digests, np.int64))
 
-    def has(self, batch: Batch[Collection], info: ImageInfo) -> bool:
+    def has(self, batch: Batch[Collection], info: StoredInfo) -> bool:
         return self.array.has(batch.index)
 
     def read(self, batch: Batch[Collection]) -> list[WorkingImage]:
@@ -59,13 +68,13 @@ class WorkingImageStore:
         if not len(batch):
             return []
         if (stored := self.array.read(batch.index)) is not None:
-            return [self._unpacked(stored[offset]) for offset in batch.offsets.tolist()]
+            return self.preparation.apply([self._unpacked(stored[offset]) for offset in batch.offsets.tolist()])
         images, info = read_working_images(batch.items, self.pixel_format)
         if not info.readable.all():
             raise Failure(
                 f"{batch.items.keys[info.readable.argmin()]} could be read when the job began, but no longer can"
             )
-        return images
+        return self.preparation.apply(images)
 
     def _unpacked(self, row: Array) -> WorkingImage:
         header, wanted = row[:HEADER].view(float), self.pixel_format
@@ -82,11 +91,11 @@ class StoredImages:
     batch: Batch[Collection]
 
     @classmethod
-    def read(cls, session: Session, images: Collection, wanted: PixelFormat) -> tuple["StoredImages", ImageInfo]:
+    def read(cls, session: Session, images: Collection, wanted: PixelFormat) -> tuple["StoredImages", StoredInfo]:
         """Decode every image, once."""
         batch = session.engine.batch(images)
         store = WorkingImageStore(session.create_array("images", batch, (HEADER + wanted.nbytes,)), wanted)
-        checkpoint = Checkpoint(ImageInfo, is_intact=store.has)
+        checkpoint = Checkpoint(StoredInfo, is_intact=store.has)
         info = session.engine.map("read", store.write, batch, checkpoint=checkpoint, watch=session.live.note_faults)
         return cls(session, store, replace(batch, items=images.without_pixels())[info.readable]), info
 
@@ -95,6 +104,9 @@ class StoredImages:
 
     def subset(self, rows: Array) -> "StoredImages":
         return replace(self, batch=self.batch[rows])
+
+    def prepared(self, preparation: Preparation) -> "StoredImages":
+        return replace(self, store=replace(self.store, preparation=preparation))
 
     def fetch(self, rows: Array) -> list[WorkingImage]:
         found = self.session.engine.map("sample", partial(_fetch, self.store), self.batch[np.sort(rows)])

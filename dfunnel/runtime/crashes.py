@@ -32,17 +32,17 @@ class External(Protocol):
         """With the same rows, of which those with these keys will fail without touching their data."""
 
 
-Trial = Callable[[External], bool]  # whether a process lives through probing some items
+Probe = Callable[[External], bool]  # whether a process lives through probing some items
 
 
-def find_crashing(chunks: Iterable[Any], survives: Trial) -> set[Any]:
+def find_crashing(chunks: Iterable[Any], survives: Probe) -> set[Any]:
     """The keys of the items to blame, among some chunks of items."""
     suspects = (items for items in chunks if isinstance(items, External) and not survives(items))
     singles = (items[row : row + 1] for items in suspects for row in range(len(items.keys)))
     return {single.keys[0] for single in singles if not survives(single)}
 
 
-def on_cluster(client: Client) -> Trial:
+def on_cluster(client: Client) -> Probe:
     def survives(items: External) -> bool:
         with suppress(KilledWorker):
             client.submit(partial(items.probe), pure=False).result()
@@ -53,7 +53,7 @@ def on_cluster(client: Client) -> Trial:
 
 
 @contextmanager
-def in_subprocess() -> Iterator[Trial]:
+def in_subprocess() -> Iterator[Probe]:
     pools: list[ProcessPoolExecutor] = []
 
     def survives(items: External) -> bool:

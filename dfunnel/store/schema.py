@@ -10,11 +10,12 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from dfunnel.congeal import field, quality, search, window
+from dfunnel.congeal import background, field, noise, quality, region, search, window
 from dfunnel.congeal.coarse_search import CoarseSearch
 from dfunnel.congeal.family import Family
-from dfunnel.congeal.funnel import Funnel, FunnelLevel, View
+from dfunnel.congeal.funnel import PEAK_SHIFT, Funnel, FunnelLevel, View
 from dfunnel.congeal.level import Level
+from dfunnel.congeal.preparation import Preparation
 from dfunnel.features import codebook, histograms, intensity, sift
 from dfunnel.ftsm import confidence, fit, learned, measure, morphing, pose, shapes, texture
 from dfunnel.ftsm.experts import Experts
@@ -48,6 +49,7 @@ LEVEL = Object(
         Object("sift", sift.Sift, centres=Numbers("float32", "clusters, 32")),
         Object("intensity", intensity.Intensity),
     ),
+    damping=FLOAT,
 )
 FUNNEL_LEVEL = Object(
     "funnel level",
@@ -71,6 +73,7 @@ SHARED_CONSTANTS = {
 
 # A funnel
 
+PICTURE = Numbers("float32", "height, width")
 FUNNEL_TREE = Object(
     "funnel",
     Funnel,
@@ -88,6 +91,20 @@ FUNNEL_TREE = Object(
     ),
     framing=Object("framing", Framing, size=Maybe(SIZE), crop=BOOL, fill=TEXT),
     images=INT,
+    preparation=Object(
+        "preparation",
+        Preparation,
+        denoise=BOOL,
+        background=Maybe(
+            Either(
+                Object(
+                    "overlay", background.Overlay, gain=PICTURE, offset=PICTURE, place=Maybe(Numbers("float64", "4"))
+                ),
+                Object("scene", background.Scene, pixels=Numbers("uint8", "height, width"), side=FLOAT, contrast=FLOAT),
+            )
+        ),
+        region=Maybe(Object("region", region.Region, corner=Numbers("float64", "2"), whole=SIZE)),
+    ),
     frame=FRAME,
     initialisation=Many(COARSE_SEARCH),
     views=Many(
@@ -100,7 +117,10 @@ FUNNEL_TREE = Object(
                 "quality statistics",
                 quality.QualityStatistics,
                 median=FLOAT,
-                has_structure=BOOL,
+                aligned=BOOL,
+                threshold=FLOAT,
+                sure=FLOAT,
+                min_peak=FLOAT,
                 doubtful=FLOAT,
                 middle=Numbers("float64", "4"),
                 spread=Numbers("float64", "4"),
@@ -110,7 +130,10 @@ FUNNEL_TREE = Object(
 )
 FUNNEL_CONSTANTS = SHARED_CONSTANTS | {
     "intensity.blur": intensity.BLUR,
-    "quality.min_quality": quality.MIN_QUALITY,
+    "funnel.peak_shift": PEAK_SHIFT,
+    "noise.noise_left": noise.NOISE_LEFT,
+    "background.faint": background.FAINT,
+    "region.side": region.SIDE,
     "quality.penalty": quality.PENALTY,
 }
 
@@ -185,17 +208,17 @@ MODEL_CONSTANTS = SHARED_CONSTANTS | {
 def _funnel_from_1(old: Tree) -> Tree:
     settings, funnel = dict(old["settings"]), old["funnel"]
     views = [
-        _typed("view", _levels_from_1(view), statistics=_typed("quality statistics", view["norms"]))
-        for view in funnel["views"]
+        _typed("view", _levels_from_1(view), statistics=_statistics_from_1(view["norms"])) for view in funnel["views"]
     ]
     return _typed(
         "funnel",
         {"images": old["images"], "views": views},
         settings=_typed("congeal settings", settings, family=settings["transform"]),
         framing=_typed("framing", old["framing"]),
+        preparation=_typed("preparation", {"denoise": False, "background": None, "region": None}),
         frame=_typed("frame", funnel["frame"]),
         initialisation=[_coarse_search_from_1(each) for each in funnel["entrance"]],
-        constants=_SHARED_CONSTANTS_1 | {"intensity.blur": 4, "quality.min_quality": 0.25, "quality.penalty": 0.2},
+        constants=FUNNEL_CONSTANTS | _SHARED_CONSTANTS_1 | {"intensity.blur": 4, "quality.penalty": 0.2},
     )
 
 
@@ -218,6 +241,13 @@ def _model_from_1(old: Tree) -> Tree:
     )
 
 
+def _statistics_from_1(old: Tree) -> Tree:
+    threshold = 0.25 * old["median"]
+    return _typed(
+        "quality statistics", old, aligned=old["has_structure"], threshold=threshold, sure=threshold, min_peak=0
+    )
+
+
 def _levels_from_1(old: Tree) -> Tree:
     levels = [_typed("funnel level", each | _level_from_1(each, "fields")) for each in old["stages"]]
     return {"levels": levels, "coarse_search": _coarse_search_from_1(old["gate"])}
@@ -234,7 +264,7 @@ def _level_from_1(old: Tree, field_name: str) -> Tree:
     parts = {name: _typed(name, old["level"][name]) for name in ("frame", "family", "grid", "window")}
     unblocked = np.concatenate(np.moveaxis(old[field_name], -4, 0), axis=-1)
     clusters = 2 if centres is None else len(centres)
-    return {"level": _typed("level", parts, features=features), field_name: unblocked[..., :clusters]}
+    return {"level": _typed("level", parts, features=features, damping=1), field_name: unblocked[..., :clusters]}
 
 
 def _typed(tag: str, old: Tree, **new: Any) -> Tree:

@@ -1,0 +1,53 @@
+"""Copies of one picture agree wherever they lie, so they must not shape the field as other images do."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from dfunnel.congeal.background import MIN_IMAGES, framed_stack
+from dfunnel.congeal.coarse_search import Placements
+from dfunnel.geometry.working_image import WorkingImage
+from dfunnel.rows import Array
+
+THUMBNAIL = 24  # pixels a side: compression and resizing hardly change so small a picture
+SAME = 0.995  # correlation of two thumbnails of one picture
+UNLIKE = 0.7  # likewise, of a recurring picture with the usual other one; frames of one scene are more alike
+RECURS = 3  # times in a sample
+
+
+def distinct_rows(digests: Array, least: int) -> tuple[Array, Array]:
+    """For exact copies: the first row of each image, and each row's place among those; or every row, if too few would
+    be left."""
+    _, firsts, groups = np.unique(digests, return_index=True, return_inverse=True)
+    if len(firsts) < least:
+        return np.arange(len(digests)), np.arange(len(digests))
+    return np.sort(firsts), firsts.argsort().argsort()[groups]
+
+
+def recurring(sample: Sequence[WorkingImage], least: int) -> Array:
+    """Thumbnails of pictures that recur in other sizes or encodings, as placeholders do, among enough other images."""
+    thumbnails = _thumbnails(sample)
+    correlations = thumbnails @ thumbnails.T
+    recurs = (correlations > SAME).sum(axis=1) >= RECURS
+    if np.sum(~recurs) < max(least, MIN_IMAGES):
+        return thumbnails[:0]
+    found: Array = thumbnails[recurs & (np.median(correlations[:, ~recurs], axis=1) < UNLIKE)]
+    return found
+
+
+def matched(pictures: Array, images: Sequence[WorkingImage]) -> Placements:
+    """The images as they were framed, scored by their best correlation with those thumbnails."""
+    return replace(Placements.as_framed(len(images)), scores=(_thumbnails(images) @ pictures.T).max(axis=1))
+
+
+def _thumbnails(images: Sequence[WorkingImage]) -> Array:
+    """Flat, with a mean of 0 and a length of 1."""
+    stack = framed_stack(images, (4 * THUMBNAIL, 4 * THUMBNAIL))
+    pixels = np.array(
+        [cv2.resize(each, (THUMBNAIL,) * 2, interpolation=cv2.INTER_AREA).ravel() for each in stack], float
+    )
+    pixels -= pixels.mean(axis=1, keepdims=True)
+    unit: Array = pixels / np.linalg.norm(pixels, axis=1, keepdims=True).clip(1)
+    return unit
