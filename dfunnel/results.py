@@ -1,6 +1,7 @@
 """What the jobs return: tables with a row for each image, and a summary of the whole."""
 
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Self
 
 import numpy as np
@@ -76,6 +77,16 @@ class Fits(Results):
     iterations: Array  # pose steps that were accepted
 
 
+class Choice(StrEnum):
+    """Why `--features auto` took the features that it did."""
+
+    SIFT_SERVES = "sift serves"
+    SIFT_FAILED = "sift failed"
+    SIFT_WORSE = "sift did worse"
+    DINO_NO_BETTER = "dino did no better"
+    NO_WEIGHTS = "no weights"
+
+
 @dataclass(frozen=True)
 class Summary:
     """How a job went. A run's record stores these fields by their names."""
@@ -84,6 +95,7 @@ class Summary:
     faults: list[list[str]] = field(default_factory=list)  # the name and the reason of the first few unreadable ones
     aligned: bool | None = None  # whether the funnel's collection was aligned; None for other jobs
     features: str = ""
+    choice: str = ""  # a Choice, if the user left the features open
     measures: list[str] = field(default_factory=list)  # that trials showed to be needed, and that were taken
     advice: list[str] = field(default_factory=list)  # options that the collection needs
     views: list[int] = field(default_factory=list)  # images in each view, where several were asked for

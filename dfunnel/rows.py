@@ -70,6 +70,11 @@ def pick(items: Sequence[T], rows: Array) -> list[T]:
     return [items[row] for row in rows.tolist()]
 
 
+def objects(items: Sequence[object]) -> Array:
+    """A column that holds anything, even sequences."""
+    return np.fromiter(items, object, len(items))
+
+
 def seeded_sample(count: int, size: int, seed: int) -> Array:
     """At most `size` of `count` rows, in a random order."""
     return np.random.default_rng(seed).permutation(count)[:size]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dfunnel.errors import require, require_choice, require_range
 
 FAMILIES = ("translation", "rigid", "similarity", "affine")
-FEATURES = ("sift", "intensity")
+FEATURES = ("auto", "sift", "intensity", "dino")
 FILLS = ("black", "white", "grey", "edge", "reflect")
 FORMATS = ("png", "tiff", "zarr")
 INTERPOLATIONS = ("auto", "nearest", "linear")
@@ -25,7 +25,7 @@ class CongealSettings:
     family: str = "similarity"
     clusters: int = 32
     window: str = "auto"  # or "none", or "x,y,width,height" in the pixels of an image of the median size
-    features: str = "sift"
+    features: str = "auto"
     rotation: float | None = None  # degrees; None for roughly upright
     mirror: bool = False
     views: int = 1

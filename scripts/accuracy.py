@@ -110,10 +110,37 @@ def verdicts(folder: Path) -> None:
             how, name = words.split()
             source = folder / words
             subprocess.check_call([sys.executable, DATA.parent / "tools/spoil.py", how, DATA / name, source])
-        dfunnel("congeal", source / "images", "--no-images", *(dashes + options).split(), out=run)
+        dfunnel("congeal", source / "images", "--no-images", "--features", "sift", *(dashes + options).split(), out=run)
         summary = json.loads((run / "summary.json").read_text())
         measures = [] if case.startswith("unrelated") else ["transfer", "spread"] if " " in words else ["transfer"]
         row(case, summary, *(score(each, str(source), run / "transforms.csv") for each in measures))
+
+
+def photographs(folder: Path) -> None:
+    """Each set with the default features, with SIFT and with the network; then a funnel, and strangers."""
+    cases = "cats, ducks, motorbikes, birds/4 --mirror, birds/7 --mirror, birds/10 --mirror, faces, faces-loose, cars"
+    for case in f"{cases}, wings, wings-turned, skulls, mice, poses/test, wild/test, wild/loose".split(", "):
+        (name, *options), found = case.split(), {}
+        for features in ("sift", "dino", "auto"):
+            dfunnel(
+                "congeal", DATA / name / "images", "--no-images", "--features", features, *options, out=folder / "run"
+            )
+            scores = score("transfer", name, folder / "run/transforms.csv")
+            found[features] = scores["pck10"]
+        row(case, found, json.loads((folder / "run/summary.json").read_text())["choice"], scores)
+
+    cats, strangers = images("cats"), images("ducks")[:10] + images("motorbikes")[:10]
+    dfunnel("congeal", gathered(folder / "forty", cats[:40]), "--no-images", out=folder / "40")
+    dfunnel("funnel", folder / "40", DATA / "cats/images", "--no-images", out=folder / "58")
+    dfunnel("congeal", DATA / "cats/images", "--no-images", out=folder / "all")
+    last = (score("transfer", "cats", folder / name / "transforms.csv", cats[40:])["pck10"] for name in ("58", "all"))
+    row("the last 58 cats: through a funnel from 40, and congealed with them", *last)
+    dfunnel("congeal", listed(folder / "mixed.txt", cats + strangers), "--no-images", out=folder / "mixed")
+    poor = [each["file"] for each in rows(folder / "mixed/transforms.csv") if each["status"] == "poor"]
+    row(
+        "poor of 20 strangers, poor cats",
+        *(sum(("cats" in name) == is_cat for name in poor) for is_cat in (False, True)),
+    )
 
 
 def landmarks(folder: Path) -> None:
@@ -157,4 +184,4 @@ def landmarks(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    choose({"congealing": congealing, "variants": variants, "verdicts": verdicts, "landmarks": landmarks})
+    choose({section.__name__: section for section in (congealing, variants, verdicts, photographs, landmarks)})

@@ -8,8 +8,10 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import fsspec
@@ -20,6 +22,7 @@ from measuring import DATA, DFUNNEL, FACES, Cost, choose, cpu_each, decode, dfun
 import dfunnel as library
 from dfunnel import cartoons
 from dfunnel.annotations.landmarks import Landmarks, Shape, read_landmarks, write_landmarks
+from dfunnel.features.dino import Network
 from dfunnel.files.location import Location
 
 WILD = DATA / "wild"
@@ -98,6 +101,44 @@ def headline(folder: Path) -> None:
     twenty = dfunnel("funnel", funnel(folder), linked(folder / "twenty", FACES, 20), out=folder / "out", repeats=5).wall
     row("funnel of 20: seconds, over the imports", twenty, twenty / imports)
     row("--help, seconds", min(timed(*DFUNNEL, "--help").wall for _ in range(5)))
+
+
+def photographs(folder: Path) -> None:
+    """With the network. For each further image: decodes of CPU, its passes, and the network's share of that time."""
+    unit, describe, spent = decode(), Network.describe, []
+
+    def timed_pass(network: Network, pixels: np.ndarray) -> object:
+        began = time.thread_time()
+        tokens = describe(network, pixels)
+        spent.append(time.thread_time() - began)
+        return tokens
+
+    def cost(call: Callable[[Path], object], source: Path, count: int) -> np.ndarray:
+        """Each image is cut a little differently, since copies would count once."""
+        files, target = sorted(source.iterdir()), folder / f"{source.parent.name}-cut-{count}"
+        target.mkdir(exist_ok=True)
+        for index in range(count):
+            cv2.imwrite(target / f"{index:03}.jpg", cv2.imread(files[index % len(files)])[index // len(files) :])
+        spent.clear()
+        began = time.process_time()
+        with mock.patch.object(Network, "describe", timed_pass):
+            call(target)
+        return np.array([time.process_time() - began, len(spent), sum(spent)])
+
+    library.Congealer(workers=1).fit(sorted((DATA / "ducks/images").iterdir())[:8])  # which loads and compiles
+    for name, mirror in (("cats", False), ("ducks", False), ("birds/10", True)):
+        congealer = library.Congealer(mirror=mirror, workers=1)
+        for call in (congealer.fit, congealer.align):
+            few, many = (cost(call, DATA / name / "images", count) for count in (50, 250))
+            cpu, passes, network = (many - few) / 200
+            row(f"{name}, {call.__name__}", cpu / unit, passes, network / cpu)
+    row("one pass, ms", 1000 * float(np.median(spent)))
+    for features in ("auto", "dino"):
+        whole = dfunnel("congeal", DATA / "cats/images", "--workers", 2, "--features", features, out=folder / "cats")
+        row(f"congeal of 98 cats, {features}: seconds, GB", whole.wall, whole.memory / 1e9)
+    large = drawn(folder, 6000, ".jpg", 12)
+    whole = dfunnel("congeal", large, "--workers", 1, "--features", "dino", out=folder / "out")
+    row("congeal of 12 images of 24 megapixels, one worker: seconds, GB", whole.wall, whole.memory / 1e9)
 
 
 def writing(folder: Path) -> None:
@@ -243,4 +284,9 @@ def places(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    choose({section.__name__: section for section in (headline, writing, growth, inputs, python, peers, places)})
+    choose(
+        {
+            section.__name__: section
+            for section in (headline, photographs, writing, growth, inputs, python, peers, places)
+        }
+    )

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from fish import errors, fish
 from helpers import ROOT, dfunnel, matrices, save, scatter, table
 from PIL import Image
 
@@ -29,6 +30,14 @@ def follow(tmp_path, monkeypatch):
             dfunnel(*shlex.split(line)[1:])
 
     return run
+
+
+def test_photographs_to_aligned_crops(follow, tmp_path):
+    drawn = [fish(index) if index % 2 else fish(index).flipped() for index in range(6)]
+    save(tmp_path / "photos", drawn, ".jpg")
+    follow("From a folder")
+    assert errors(matrices(tmp_path / "crops"), drawn).max() < 0.04
+    assert Image.open(tmp_path / "crops/aligned/000.jpg").size == (256, 256)
 
 
 def test_a_training_set_with_masks(follow, drawn, tmp_path):

@@ -1,6 +1,8 @@
 """The real image sets, where they are at hand. scripts/accuracy.py gives the full figures."""
 
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -28,11 +30,19 @@ def test_congealing(tmp_path, case, most):
 
 
 @pytest.mark.parametrize("case", ["cats", "ducks --rotation 180", "birds/10 --mirror"])
-def test_photographs_that_stay_lost_are_not_aligned(tmp_path, case):
+def test_photographs_that_sift_loses_are_not_aligned(tmp_path, case):
     name, *options = case.split()
-    dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", *options)
+    dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", "--features", "sift", *options)
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["aligned"], summary["counts"]["ok"], summary["advice"]) == (False, 0, [])
+
+
+@pytest.mark.parametrize(("case", "least"), [("cats", 72), ("birds/4 --mirror", 81)])
+def test_whole_photographs(tmp_path, case, least):
+    name, *options = case.split()
+    dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", "--features", "dino", *options)
+    scorer = [sys.executable, DATA.parent / "tools/score.py", "transfer", DATA / name, tmp_path / "transforms.csv"]
+    assert json.loads(subprocess.check_output(scorer))["pck10"] > least
 
 
 def test_views(tmp_path):

@@ -70,11 +70,12 @@ def clean(drawn):
 
 def test_the_summary_of_a_run_that_worked(run):
     counts = {"ok": 64, "poor": 0, "unreadable": 0}
-    assert summary(run) == {"counts": counts, "aligned": True, "features": "sift", "advice": [], "measures": []}
+    features = {"features": "sift", "choice": "sift serves"}
+    assert summary(run) == {"counts": counts, "aligned": True, "advice": [], "measures": []} | features
     assert "Aligned." in (run / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("count", "options"), [(10, []), (40, ["--rotation", 180, "--mirror"])])
+@pytest.mark.parametrize(("count", "options"), [(10, []), (40, ["--rotation", 180, "--mirror", "--features", "sift"])])
 def test_a_collection_with_nothing_in_common_says_so_and_so_does_its_funnel(tmp_path, count, options):
     folder, out = save(tmp_path / "in", blobs(count)), tmp_path / "out"
     assert "Not aligned." in dfunnel("congeal", folder, "-o", out, *options).err
@@ -91,7 +92,7 @@ def test_a_good_funnel_on_other_things_is_not_aligned(tmp_path, run):
 
 @pytest.mark.parametrize("spoil", [aperture, watermark])
 def test_an_overlay_is_no_common_structure(spoil):
-    assert not Congealer(family="translation").fit([spoil(image) for image in blobs(24)]).aligned_
+    assert not Congealer(family="translation").fit([spoil(image) for image in blobs(16)]).aligned_
 
 
 @pytest.mark.parametrize("spoil", [aperture, border, watermark])

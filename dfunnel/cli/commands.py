@@ -83,8 +83,13 @@ def congeal(
         int, Option(metavar="N", help="Split the collection into N views, and align each.")
     ] = CongealSettings.views,
     features: Annotated[
-        str, o.choice("intensity is classic congealing, for digits and the like.", "|".join(FEATURES))
+        str,
+        o.choice(
+            "auto takes sift where that works, or else dino, a network. intensity is for digits and the like.",
+            "|".join(FEATURES),
+        ),
     ] = CongealSettings.features,
+    weights: o.Weights = None,
     clusters: Annotated[int, Option(metavar="K", help="The codebook's size.")] = CongealSettings.clusters,
     window: Annotated[
         str, o.choice("The part to align: auto, none (every pixel alike), or a box in pixels.", "auto|none|X,Y,W,H")
@@ -110,7 +115,7 @@ def congeal(
     command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes)
     settings = CongealSettings(transform, clusters, window, features, rotation, mirror, views, seed)
     framing, options = Framing(**o.framing(size, crop, fill)), ImageOptions(not no_images, format)
-    command.run(CongealJob(command.find(images), settings, framing, sample, options))
+    command.run(CongealJob(command.find(images), settings, framing, sample, options, weights))
 
 
 @app.command()
@@ -118,6 +123,7 @@ def funnel(
     saved: Annotated[str, Argument(metavar="FUNNEL", help="A funnel.zarr, or the run that holds it.")],
     images: o.Images,
     output: o.Output,
+    weights: o.Weights = None,
     boxes: o.Boxes = None,
     no_images: o.NoImages = False,
     format: o.Format = None,
@@ -141,7 +147,7 @@ def funnel(
     command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes)
     framing, options = o.framing(size, crop, fill), ImageOptions(not no_images, format)
     loaded = load_model(Location.of(saved), FUNNEL)
-    command.run(FunnelJob.with_saved(command.find(images), loaded, framing, options))
+    command.run(FunnelJob.with_saved(command.find(images), loaded, framing, options, weights))
 
 
 @app.command()

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dfunnel.congeal.funnel import Funnel
 from dfunnel.jobs.info import Info
 from dfunnel.pages.summary import sentences
+from dfunnel.semantic.funnel import AnyFunnel, TemplateFunnel
 from dfunnel.store.models import Loaded
 from dfunnel.text import count
 
@@ -28,15 +28,19 @@ def describe(info: Info) -> list[str]:
 
 
 def _saved(saved: Loaded[Any]) -> list[str]:
-    model, version = saved.model, {"format version": saved.version}
-    if isinstance(model, Funnel):
-        fields = sum(len(level.fields) for view in model.views for level in view.levels)
-        holds, size = (
-            f"{count(len(model.views), 'view')} and {count(fields, 'field')}",
-            " × ".join(map(str, model.canvas.size)),
-        )
+    model, version = saved.model, dict[str, object]({"format version": saved.version})
+    if isinstance(model, AnyFunnel):
+        if isinstance(model, TemplateFunnel):
+            steps = count(sum(len(view.templates) for view in model.views), "template")
+            version["weights (SHA-256)"] = model.describer.weights
+        else:
+            steps = count(sum(len(level.fields) for view in model.views for level in view.levels), "field")
+        holds, size = f"{count(len(model.views), 'view')} and {steps}", " × ".join(map(str, model.canvas.size))
         title = f"A funnel of {holds}, learned from {count(model.images, 'image')}; it aligns to {size} pixels."
-        return [title, *_listed(version | model.settings.as_options() | vars(model.framing))]
+        return [
+            title,
+            *_listed(version | model.settings.as_options() | {"features": model.features} | vars(model.framing)),
+        ]
     holds = f"{len(model.pose.spreads)} pose and {len(model.texture.spreads)} texture components"
     title = f"A model of {len(model.names)} landmarks with {holds}, learned from {model.examples:,} examples."
     return [title, *_listed(version | {"landmarks": ", ".join(model.names)} | vars(model.settings))]

@@ -36,12 +36,16 @@ Boxes = Annotated[
 LandmarkPath = Annotated[
     str, Option("--landmarks", metavar="PATH", help="CSV, .tps, COCO or dlib XML; or a folder of .pts, .asf or .ljson.")
 ]
+Weights = Annotated[
+    str | None,
+    Option(metavar="PATH", help="The network's folder, or its name on the Hugging Face hub. Default: DINOv2 small."),
+]
 NoImages = Annotated[bool, Option("--no-images", help="Write no aligned images.")]
 Format = Annotated[
     str | None, choice("Lossless files, or one aligned.zarr. Default: each input's own format.", "|".join(FORMATS))
 ]
 FrameSize = Annotated[
-    str | None, Option(metavar="WxH", help="The aligned images' size. Default: the congealed images' median.")
+    str | None, Option(metavar="WxH", help="The aligned images' size. Default: the median image's, or its object's.")
 ]
 Crop = Annotated[
     bool | None, Option("--crop/--no-crop", help="Crop the frame to the object that was found.", show_default=False)

@@ -72,6 +72,11 @@ class Overlay:
         """The share of the frame that it hides."""
         return float(np.mean(self.gain == 0))
 
+    def hidden(self, image: WorkingImage) -> WorkingImage:
+        """1 where it is opaque in an image, and 0 elsewhere."""
+        placed = image if self.place is None else _at(self.place, image)
+        return image.with_pixels(_onto(placed, (self.gain == 0).astype(np.float32)))
+
     def remove(self, image: WorkingImage) -> WorkingImage:
         """Opaque parts are filled from the pixels round them, ever more smoothly with the distance."""
         placed = image if self.place is None else _at(self.place, image)

@@ -1,15 +1,12 @@
 """The aligned images' pixels: how many, and which part of the frame they show."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.congeal.window import Window
 from dfunnel.geometry.frame import Frame
 from dfunnel.geometry.matrices import Size, similarity
 from dfunnel.rows import Array
-from dfunnel.settings import Framing
 
 
 @dataclass(frozen=True)
@@ -18,12 +15,9 @@ class Canvas:
     from_frame: Array  # (3, 3)
 
     @classmethod
-    def of(cls, frame: Frame, whole: tuple[Array, Array], windows: Sequence[Window], framing: Framing) -> "Canvas":
-        """The whole image, or cropped to the windows' bounds, fitted into the size. A rigid funnel never rescales."""
-        (low, high), size = whole, framing.size
-        if framing.crop:
-            bounds = np.array([window.bounds(frame) for window in windows])
-            low, high = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
+    def of(cls, frame: Frame, bounds: Array, size: Size | None) -> "Canvas":
+        """It shows all of some parts of the frame, (parts, low and high, 2). A rigid funnel never rescales."""
+        low, high = bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
         scale = float((size / (high - low)).min()) if size and frame.rescales else frame.unit
         width, height = size or np.rint((high - low) * scale).astype(int).tolist()
         x, y = (np.array([width, height]) - 1 - scale * (low + high)) / 2

@@ -138,10 +138,16 @@ class Funnel:
 
     @property
     def pixel_format(self) -> PixelFormat:
-        return SOURCES[self.settings.features].pixel_format
+        return SOURCES[self.features].pixel_format
+
+    @property
+    def features(self) -> str:
+        """Those that it uses, which its settings may have left open."""
+        return "sift" if self.settings.features == "auto" else self.settings.features
 
     @cached_property
     def canvas(self) -> Canvas:
         region, windows = self.preparation.region, [view.levels[-1].level.window for view in self.views]
-        bounds = region.whole_bounds(self.frame) if region else (-self.frame.half, self.frame.half)
-        return Canvas.of(self.frame, bounds, windows, self.framing)
+        whole = region.whole_bounds(self.frame) if region else (-self.frame.half, self.frame.half)
+        bounds = [window.bounds(self.frame) for window in windows] if self.framing.crop else [whole]
+        return Canvas.of(self.frame, np.array(bounds), self.framing.size)

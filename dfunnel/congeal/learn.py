@@ -39,6 +39,7 @@ class Congealed:
     funnel: Funnel
     placements: Placements  # of each image, before the second pass
     advice: list[str]  # options that did better in trials
+    share_ok: float  # of a sample of the distinct images
 
 
 def congeal(
@@ -59,7 +60,7 @@ def congeal(
         others = images.subset(np.flatnonzero(recurs)).prepared(found.funnel.preparation)
         placements = join([found.placements, others.place("funnel copies", found.funnel.align, found.funnel)])
         found = replace(found, placements=placements[recurs.argsort(kind="stable").argsort()])
-    return Congealed(replace(found.funnel, images=len(digests)), found.placements[copy_of], found.advice)
+    return replace(found, funnel=replace(found.funnel, images=len(digests)), placements=found.placements[copy_of])
 
 
 def _sample(images: ImageSet, settings: CongealSettings) -> list[WorkingImage]:
@@ -87,7 +88,7 @@ def _congeal_distinct(
     if searches:
         placements = images.place("coarse search", partial(initial_placements, searches), searches)
 
-    views, schedule = [], FOR_NOISE if preparation.denoise else FULL
+    views, share_ok, schedule = [], 0.0, FOR_NOISE if preparation.denoise else FULL
     for number in range(max(len(searches), 1)):
         rows = np.flatnonzero(placements.views == number)
         members, sampled = images.subset(rows), seeded_sample(len(rows), SAMPLE, settings.seed)
@@ -104,9 +105,11 @@ def _congeal_distinct(
             if strategy
             else _judged_among_views(view, sample, transforms, settings)
         )
+        if views[-1].statistics.aligned:  # by the threshold alone, which costs nothing
+            share_ok += float(np.mean(scores >= views[-1].statistics.threshold)) * len(rows) / len(images)
 
     funnel = Funnel(settings, framing, len(images), preparation, frame, searches, tuple(views))
-    return Congealed(funnel, placements, list(strategy.references if strategy else ()))
+    return Congealed(funnel, placements, list(strategy.references if strategy else ()), share_ok)
 
 
 def least_images(settings: CongealSettings) -> int:

@@ -70,8 +70,7 @@ def choose_preparation(sample: Sequence[WorkingImage], boxes: Array, settings: C
         return choose_start(preparation, preparation.apply(sample[:TRIED]), frame, settings)
 
     (preparation, stack, overlay), chosen = _survey(sample), None
-    # A user who asks for a translation, or chooses the window, wants the scene held steady.
-    if settings.window == "auto" and settings.family != "translation" and (scene := Scene.find(stack)):
+    if scene := _scene(stack, settings):
         return attempt(replace(preparation, background=scene))
     if overlay:
         chosen = attempt(replace(preparation, background=overlay))
@@ -160,6 +159,17 @@ def for_views(sample: Sequence[WorkingImage], boxes: Array, settings: CongealSet
     preparation, stack, overlay = _survey(sample)
     preparation = replace(preparation, background=overlay if overlay and not is_still(stack) else None)
     return preparation, Frame.of(boxes, Family.of(settings).rescales)
+
+
+def fixed_background(sample: Sequence[WorkingImage], settings: CongealSettings) -> Overlay | Scene | None:
+    """What the network must not take for the object."""
+    _, stack, overlay = _survey(sample)
+    return _scene(stack, settings) or (overlay if overlay and not is_still(stack) else None)
+
+
+def _scene(stack: Array, settings: CongealSettings) -> Scene | None:
+    """A user who asks for a translation, or chooses the window, wants the scene held steady."""
+    return Scene.find(stack) if settings.window == "auto" and settings.family != "translation" else None
 
 
 def _survey(sample: Sequence[WorkingImage]) -> tuple[Preparation, Array, Overlay | None]:

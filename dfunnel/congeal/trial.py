@@ -11,7 +11,7 @@ from dfunnel.congeal.image_set import InMemory
 from dfunnel.congeal.levels import QUICK, congeal_view
 from dfunnel.congeal.starts import as_framed
 from dfunnel.geometry.frame import SPAN, Frame
-from dfunnel.geometry.matrices import as_complex, identities, move
+from dfunnel.geometry.matrices import apart, identities
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import Array
 from dfunnel.settings import CongealSettings
@@ -53,15 +53,8 @@ class Trial:
         return replace(self.view, statistics=anywhere).second_pass(images, transforms, scores)
 
     def distances(self, theirs: Array, ours: Array) -> Array:
-        """How far apart another result and this one put each image, in units, once their frames are matched. Both
-        are given as matrices from a frame to the images, in any coordinates that they share."""
-        probes = self.view.levels[-1].level.window.centre + PROBE * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
-        points = as_complex(move(np.linalg.inv(theirs) @ ours, probes))
-        apart = np.abs(points[:, None] - points).mean(axis=-1)
-        from_medoid = apart[np.median(apart, axis=1).argmin()]
-        usual = points[from_medoid <= np.median(from_medoid)].mean(axis=0)
-        distances: Array = np.abs(points - usual).mean(axis=-1) * 2 * PROBE / abs(usual[0] - usual[1])
-        return distances
+        """How far apart another result and this one put each image, in units."""
+        return apart(theirs, ours, self.view.levels[-1].level.window.centre, PROBE)
 
     def distances_from(self, other: "Trial") -> Array:
         """Likewise, on the images that both have, however each prepared them."""

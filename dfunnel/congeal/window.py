@@ -30,6 +30,11 @@ class Window:
     def first(cls, settings: CongealSettings, frame: Frame) -> "Window":
         if settings.window == "auto" and SOURCES[settings.features].windowed:
             return cls.centred(FIRST_SIGMA, frame)
+        return cls.chosen(settings, frame)
+
+    @classmethod
+    def chosen(cls, settings: CongealSettings, frame: Frame) -> "Window":
+        """The user's box, or the whole frame."""
         box = settings.box or (0, 0, *frame.size)
         low, high = move(np.linalg.inv(frame.to_pixels), corners(box)[::2]).clip(-frame.half, frame.half)
         size = f"{frame.size[0]} × {frame.size[1]}"

@@ -1,5 +1,7 @@
 """Congealing and funnelling as an estimator."""
 
+import os
+import warnings
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -7,7 +9,6 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from dfunnel.congeal.field import entropy
-from dfunnel.congeal.funnel import Funnel
 from dfunnel.estimators.base import Estimator, Images, Path, list_images
 from dfunnel.estimators.display import Alignment
 from dfunnel.estimators.pixels import aligned_pixels, lazy_pixels
@@ -17,10 +18,12 @@ from dfunnel.images.listing import Listing
 from dfunnel.jobs.congeal import CongealJob
 from dfunnel.jobs.funnel import FunnelJob
 from dfunnel.pages import figures
+from dfunnel.pages.alignment import template_picture
 from dfunnel.pages.page import notebook
 from dfunnel.pipeline.job import compute
 from dfunnel.results import Alignments
 from dfunnel.rows import Array
+from dfunnel.semantic.funnel import AnyFunnel, TemplateView
 from dfunnel.settings import CongealSettings, Framing
 from dfunnel.store.models import save_model
 from dfunnel.store.schema import FUNNEL
@@ -36,7 +39,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
     they were aligned, and `advice_` lists options that did better in trials.
     """
 
-    model_: Funnel
+    model_: AnyFunnel
     alignment_: Alignment
 
     def __init__(
@@ -46,6 +49,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         clusters: int = CongealSettings.clusters,
         window: str | tuple[float, ...] = CongealSettings.window,
         features: str = CongealSettings.features,
+        weights: Path | None = None,
         rotation: float | None = CongealSettings.rotation,
         mirror: bool = CongealSettings.mirror,
         views: int = CongealSettings.views,
@@ -60,7 +64,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
     ) -> None:
         self.family, self.clusters, self.window, self.features = family, clusters, window, features
         self.rotation, self.mirror, self.views, self.sample, self.seed = rotation, mirror, views, sample, seed
-        self.size, self.crop, self.fill = size, crop, fill
+        self.size, self.crop, self.fill, self.weights = size, crop, fill, weights
         self.workers, self.scheduler, self.scratch = workers, scheduler, scratch
 
     def fit(self, images: Images, y: object = None, *, boxes: Path | None = None) -> Self:
@@ -70,7 +74,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
     def align(self, images: Images, *, boxes: Path | None = None) -> Alignment:
         """Funnel new images."""
         funnel = self._funnel()
-        return Alignment(**vars(self._results(FunnelJob(list_images(images, boxes), funnel))))
+        return Alignment(**vars(self._results(FunnelJob(list_images(images, boxes), funnel, weights=self._weights))))
 
     def transform(self, images: Images, *, boxes: Path | None = None) -> Any:
         """Aligned pixels, (N, height, width[, channels]); zeros for an unreadable image. A Dask or Zarr array gives a
@@ -87,12 +91,17 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         """The verdict on the fitted collection. If it is false, every image is poor."""
         return self._funnel().is_aligned
 
+    @property
+    def features_(self) -> str:
+        """Those that the funnel uses, which `features="auto"` leaves open."""
+        return self._funnel().features
+
     def save(self, path: Path) -> None:
         """Write the funnel as a Zarr group, which `dfunnel.load` and `dfunnel funnel` open."""
         save_model(Location.of(path), FUNNEL, self._funnel())
 
     @classmethod
-    def of(cls, funnel: Funnel) -> Self:
+    def of(cls, funnel: AnyFunnel) -> Self:
         congealer = cls(**vars(funnel.settings), **vars(funnel.framing))
         congealer.model_ = funnel
         return congealer
@@ -101,25 +110,33 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         window = self.window if isinstance(self.window, str) else ",".join(map(str, self.window))
         chosen = {field.name: getattr(self, field.name) for field in fields(CongealSettings)}
         chosen["window"] = window
-        job = CongealJob(listing, CongealSettings(**chosen), self._framing(), self.sample)
+        job = CongealJob(listing, CongealSettings(**chosen), self._framing(), self.sample, weights=self._weights)
         with self._session(listing, learns=True) as session:
             done = compute(job, session)
         self.model_, self.alignment_ = done.model.funnel, Alignment(**vars(done.results))
         self.advice_ = list(done.model.advice)
+        for note in done.model.notes:
+            warnings.warn(note, stacklevel=3)
         self.means_ = [(trace.means[0], trace.means[-1]) for trace in session.live.traces]
         return self
 
     def _pixels(self, listing: Listing, alignments: Alignments | None) -> Any:
         funnel, images = self._funnel(), listing.images
         if hasattr(images.origin, "chunks") and images.boxes is None:
-            return lazy_pixels(funnel, images.origin, alignments)
-        alignments = self._results(FunnelJob(listing, funnel)) if alignments is None else alignments
+            return lazy_pixels(funnel, images.origin, alignments, self._weights)
+        alignments = (
+            self._results(FunnelJob(listing, funnel, weights=self._weights)) if alignments is None else alignments
+        )
         return aligned_pixels(funnel, images, alignments, self.workers)
+
+    @property
+    def _weights(self) -> str | None:
+        return None if self.weights is None else os.fspath(self.weights)
 
     def _framing(self) -> Framing:
         return Framing(tuple(self.size) if isinstance(self.size, list) else self.size, self.crop, self.fill)
 
-    def _funnel(self) -> Funnel:
+    def _funnel(self) -> AnyFunnel:
         """The framing may be changed after fitting."""
         self._require_fitted()
         framing = self._framing()
@@ -127,7 +144,10 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
 
     def _picture(self) -> str:
         pictures: dict[str, Array] = {}
-        for number, view in enumerate(self.model_.views):
+        for number in range(len(self.model_.views)):
+            if isinstance(view := self.model_.views[number], TemplateView):
+                pictures[f"view {number}: template"] = template_picture(view.templates[-1])
+                continue
             if hasattr(self, "means_"):
                 pictures[f"view {number}: mean before"], pictures[f"view {number}: mean after"] = self.means_[number]
             pictures[f"view {number}: entropy"] = figures.heat(

@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 from dask.system import CPU_COUNT
 
-from dfunnel.congeal.funnel import Funnel
+from dfunnel.features.dino import Weights
 from dfunnel.images.collection import Collection
 from dfunnel.images.reading import read_headers
 from dfunnel.pipeline.funnelling import funnel_images
 from dfunnel.pipeline.plan import Bands
 from dfunnel.pipeline.resampler import Resampler
+from dfunnel.pipeline.weights import find_weights
 from dfunnel.results import Alignments
 from dfunnel.rows import Array
 from dfunnel.runtime.batch import MAX_CHUNK
+from dfunnel.semantic.funnel import AnyFunnel, TemplateFunnel
 from dfunnel.threads import single_threaded
 
 
-def aligned_pixels(funnel: Funnel, images: Collection, alignments: Alignments, workers: int | None) -> Array:
+def aligned_pixels(funnel: AnyFunnel, images: Collection, alignments: Alignments, workers: int | None) -> Array:
     """The result belongs in the caller's memory, so it is filled there, by threads."""
     origin, (width, height) = images.origin, funnel.canvas.size
     bands = Bands(origin.shape[3:], origin.dtype) if hasattr(origin, "shape") else Bands.common_to(read_headers(images))
@@ -39,7 +41,7 @@ def aligned_pixels(funnel: Funnel, images: Collection, alignments: Alignments, w
     return pixels
 
 
-def lazy_pixels(funnel: Funnel, array: Any, alignments: Alignments | None) -> Any:
+def lazy_pixels(funnel: AnyFunnel, array: Any, alignments: Alignments | None, source: str | None) -> Any:
     """A Dask array with a task for each chunk of whole images. Without their alignments, each task finds its own."""
     import dask
     import dask.array as da
@@ -47,11 +49,16 @@ def lazy_pixels(funnel: Funnel, array: Any, alignments: Alignments | None) -> An
     images = da.from_array(array, chunks=array.chunks) if not hasattr(array, "dask") else array
     images = images.rechunk(dict.fromkeys(range(1, images.ndim), -1))
     chunks = (images.chunks[0], *funnel.canvas.size[::-1], *images.shape[3:])
-    shared = dask.delayed((funnel, alignments), traverse=False)  # one copy in the graph, however many chunks
+    weights = None
+    if isinstance(funnel, TemplateFunnel) and alignments is None:
+        weights = find_weights(source, funnel.describer.weights)
+    shared = dask.delayed((funnel, alignments, weights), traverse=False)  # one copy in the graph, however many chunks
     return da.map_blocks(_block, images, shared, chunks=chunks, meta=np.empty((0,) * images.ndim, images.dtype))
 
 
-def _block(block: Array, shared: tuple[Funnel, Alignments | None], block_info: Any = None) -> Array:
-    (funnel, known), images = shared, Collection.of(block, range(len(block)))
+def _block(block: Array, shared: tuple[AnyFunnel, Alignments | None, Weights | None], block_info: Any = None) -> Array:
+    (funnel, known, weights), images = shared, Collection.of(block, range(len(block)))
+    if weights:
+        weights.install()
     rows = slice(*block_info[0]["array-location"][0])
     return aligned_pixels(funnel, images, funnel_images(funnel, images) if known is None else known[rows], workers=1)

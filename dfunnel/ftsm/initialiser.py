@@ -44,7 +44,10 @@ class Initialiser:
         cls, prototype: Array, images: Sequence[WorkingImage], shapes: Array, usual: Array, seed: int
     ) -> "Initialiser":
         upright = abs(mean_direction(prototype, shapes)) > UPRIGHT
-        settings, rng = CongealSettings(rotation=None if upright else 180, seed=seed), np.random.default_rng(seed)
+        settings, rng = (
+            CongealSettings(features="sift", rotation=None if upright else 180, seed=seed),
+            np.random.default_rng(seed),
+        )
         window = Window(np.zeros(2), np.cov(as_pairs(prototype * units(prototype)).T) + np.eye(2) * MIN_SIGMA**2)
         copies = np.resize(np.arange(len(shapes)), max(len(shapes), MIN_COPIES))
         framed, transforms = _framed(prototype, pick(images, copies), shapes[copies])

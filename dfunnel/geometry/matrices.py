@@ -84,6 +84,18 @@ def fit_similarity(source: Array, target: Array) -> Array:
     return similarity(shift.real, shift.imag, np.angle(factor), np.abs(factor))
 
 
+def apart(theirs: Array, ours: Array, centre: Array, reach: float) -> Array:
+    """How far apart two results put each image, once their frames are matched. Each is a matrix for every image, from
+    its own frame. The distances are in ours, at the corners of a square that has this `reach` from its centre."""
+    probes = centre + reach * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+    points = as_complex(move(np.linalg.inv(theirs) @ ours, probes))
+    between = np.abs(points[:, None] - points).mean(axis=-1)
+    from_medoid = between[np.median(between, axis=1).argmin()]
+    usual = points[from_medoid <= np.median(from_medoid)].mean(axis=0)
+    distances: Array = np.abs(points - usual).mean(axis=-1) * 2 * reach / max(abs(usual[0] - usual[1]), 1e-9)
+    return distances
+
+
 def square(matrix: Array) -> Array:
     """(..., 2, 3) matrices with their third rows."""
     full = np.zeros((*matrix.shape[:-2], 3, 3))

@@ -73,6 +73,11 @@ class Collection(Table):
     def names(self) -> list[str]:
         return [str(key) for key in self.keys]
 
+    def within(self, boxes: Array) -> "Collection":
+        """Other boxes of the same pages."""
+        are_pages = self.paged or self.boxes is None or np.isnan(self.boxes[:, 0])
+        return replace(self, parts=np.where(are_pages, self.parts, WHOLE), boxes=boxes, paged=True)
+
     def without_pixels(self) -> "Collection":
         """For tasks that only read the originals if their working images are lost."""
         return replace(self, origin=None) if self.in_memory or hasattr(self.origin, "dask") else self

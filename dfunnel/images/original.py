@@ -16,6 +16,7 @@ from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.decode import Decoder, explained
 from dfunnel.images.raster import Header, Raster
 from dfunnel.rows import Array
+from dfunnel.semantic.photograph import PIXEL_FORMAT, Photograph
 
 SHORTFALL = 1.25  # times below the budget's side that halving may end: it costs no accuracy, and saves most of the time
 T = TypeVar("T")
@@ -72,6 +73,12 @@ class Original:
                 return self.file.decoder.raster(self.page or 0)
 
         return self.file.remembered(self.page or 0, decode)
+
+    def photograph(self) -> Photograph:
+        """For the network, which may come back for a closer look."""
+        return Photograph(
+            self.working_image(PIXEL_FORMAT), lambda box: replace(self, box=box).working_image(PIXEL_FORMAT)
+        )
 
     def working_image(self, wanted: PixelFormat) -> WorkingImage:
         size = width, height = self.header().size

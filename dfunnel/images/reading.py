@@ -1,17 +1,21 @@
 """Read some images, and note for each what was found or why it could not be read."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from dfunnel.errors import Unreadable, require
 from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.collection import Collection
+from dfunnel.images.original import Original
 from dfunnel.results import STATUSES
 from dfunnel.rows import Array, Table, spread
 from dfunnel.text import count
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,22 @@ class ImageInfo(Table):
 
 def read_working_images(images: Collection, wanted: PixelFormat) -> tuple[list[WorkingImage], ImageInfo]:
     """Those of the readable images, and a row for every image."""
-    found, faults = [], np.full(len(images), "", object)
+    return read_each(images, lambda original: (image := original.working_image(wanted), image))
+
+
+def read_each(images: Collection, read: Callable[[Original], tuple[WorkingImage, T]]) -> tuple[list[T], ImageInfo]:
+    """Likewise, for whatever else `read` makes of an image. Only that is kept."""
+    found, places, faults = [], [], np.full(len(images), "", object)
     for row, original in enumerate(images.originals()):
         try:
-            found.append(original.working_image(wanted))
+            image, made = read(original)
         except Unreadable as error:
             faults[row] = str(error)
-    boxes = np.array([image.box for image in found], float).reshape(-1, 4)
-    sizes = np.array([image.size for image in found], int).reshape(-1, 2)
+        else:
+            found.append(made)
+            places.append((image.box, image.size))
+    boxes = np.array([box for box, _ in places], float).reshape(-1, 4)
+    sizes = np.array([size for _, size in places], int).reshape(-1, 2)
     return found, ImageInfo(faults, spread(boxes, faults == ""), spread(sizes, faults == ""))
 
 

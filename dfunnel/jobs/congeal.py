@@ -1,48 +1,37 @@
 """`congeal`: align a collection jointly, and learn its funnel."""
 
-from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from dfunnel.annotations.transforms import TRANSFORMS
 from dfunnel.congeal.field import MAX_IMAGES
-from dfunnel.congeal.funnel import Funnel
-from dfunnel.congeal.learn import congeal, least_images
-from dfunnel.congeal.level import MAX_CELLS
+from dfunnel.congeal.learn import least_images
 from dfunnel.errors import Refusal, require
-from dfunnel.features import SOURCES
-from dfunnel.features.simd import padded_length
-from dfunnel.geometry.working_image import PixelFormat
-from dfunnel.pipeline.funnelling import FirstPass, funnel_all, funnelling_identity, plan_funnelling, publish_funnelled
+from dfunnel.pipeline.choice import choose_features
+from dfunnel.pipeline.funnelling import funnel_all, funnelling_identity, plan_funnelling, publish_funnelled
 from dfunnel.pipeline.job import Job
+from dfunnel.pipeline.learning import Learned, Learner, scratch_bytes
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.session import Session
-from dfunnel.pipeline.stored_images import StoredImages
+from dfunnel.pipeline.weights import find_weights, is_on_hub
 from dfunnel.results import Alignments, Summary
-from dfunnel.rows import seeded_sample, spread
+from dfunnel.semantic.funnel import AnyFunnel
+from dfunnel.semantic.learn import SAMPLE
 from dfunnel.settings import CongealSettings, Framing, ImageOptions
 from dfunnel.store.models import FUNNEL_FOLDER, load_model, model_files
 from dfunnel.store.schema import FUNNEL
+from dfunnel.text import redact
 from dfunnel.version import __version__
-
-
-@dataclass(frozen=True)
-class Learned:
-    funnel: Funnel
-    first_pass: FirstPass | None = None  # if it has just been learned from every image
-    is_saved: bool = False  # in the output already
-    advice: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class CongealJob(Job[Learned, Alignments]):
     settings: CongealSettings
     framing: Framing
-    sample: int | None = None  # images to learn from; None for all
+    sample: int | None = None  # images to learn from; by default all, or a few hundred on the network's features
     options: ImageOptions = field(default_factory=ImageOptions)
+    weights: str | None = None  # the network's: a path, or a name on the hub
 
     def __post_init__(self) -> None:
         size, least = self._learning_size, least_images(self.settings)
@@ -52,53 +41,52 @@ class CongealJob(Job[Learned, Alignments]):
     @property
     def identity(self) -> dict[str, Any]:
         chosen = {"command": "congeal", "sample": self.sample, **self.settings.as_options()}
-        return chosen | funnelling_identity(self.framing, self.options)
+        weights = {"weights": redact(self.weights)} if self.weights else {}
+        return chosen | weights | funnelling_identity(self.framing, self.options)
 
     def check(self, session: Session) -> Plan:
         if self._saved_funnel(session) is None:
-            posteriors = int(1.06 * MAX_CELLS) * padded_length(self.settings.clusters)  # a grid is rounded up
-            session.reserve_scratch(self._learning_size * (self._pixel_format.nbytes + posteriors))
+            session.reserve_scratch(self._learning_size * scratch_bytes(self.settings))
+            if not is_on_hub(self.weights):
+                find_weights(self.weights)
         if session.has_output and _funnel_in(session) is None:
             session.output.claim([FUNNEL_FOLDER])
-        return plan_funnelling(session, self.listing.images, self.options, self.framing.size, self.framing.crop)
+        crops = self.framing.crop or self._is_dino
+        return plan_funnelling(session, self.listing.images, self.options, self.framing.size, crops)
 
     def learn(self, session: Session) -> Learned:
         if saved := self._saved_funnel(session):
             return Learned(saved, is_saved=True)
-        images, settings = self.listing.images, self.settings
-        is_whole = self._learning_size == len(images)
-        if not is_whole:
-            images = images[np.sort(seeded_sample(len(images), self._learning_size, settings.seed))]
-        stored, info = StoredImages.read(session, images, self._pixel_format)
-        info.require(least_images(settings), images, "congealing")
-        congealed = congeal(
-            stored, info.boxes[info.readable], info.digests[info.readable], settings, self.framing, session.live.traces
-        )
-        first_pass = FirstPass(
-            stored.prepared(congealed.funnel.preparation).store, info, spread(congealed.placements, info.readable)
-        )
-        return Learned(
-            congealed.funnel, first_pass if is_whole else None, _funnel_in(session) is not None, congealed.advice
-        )
+        weights = session.use_weights(self.weights) if self._is_dino else ""
+        learner = Learner.read(session, self.listing.images, self._learning_size, self.settings, self.framing)
+        if self._is_dino:
+            learned = learner.on_network(weights, self._learning_size)
+        elif self.settings.features == "auto":
+            learned = choose_features(learner, self.weights, self.sample or SAMPLE)
+        else:
+            learned = learner.on_fields()
+        return replace(learned, is_saved=_funnel_in(session) is not None)
 
     def apply(self, session: Session, model: Learned, plan: Plan) -> Alignments:
-        return funnel_all(session, model.funnel, plan, self.options, model.first_pass)
+        return funnel_all(session, model.funnel, plan, self.options, model.first_pass, self.weights)
 
     def publish(self, session: Session, model: Learned, plan: Plan, results: Alignments) -> Summary:
         if not model.is_saved:
             files = model_files(FUNNEL, model.funnel)
             session.output.write({f"{FUNNEL_FOLDER}/{name}": data for name, data in files.items()})
-        return publish_funnelled(session, model.funnel, plan, results, self.options, self.listing.notes, model.advice)
+        notes = [*self.listing.notes, *model.notes]
+        return publish_funnelled(session, model.funnel, plan, results, self.options, notes, model.advice, model.choice)
+
+    @property
+    def _is_dino(self) -> bool:
+        return self.settings.features == "dino"
 
     @property
     def _learning_size(self) -> int:
-        return len(self.listing.images) if self.sample is None else min(len(self.listing.images), self.sample)
+        count = len(self.listing.images)
+        return min(count, (SAMPLE if self._is_dino else count) if self.sample is None else self.sample)
 
-    @property
-    def _pixel_format(self) -> PixelFormat:
-        return SOURCES[self.settings.features].pixel_format
-
-    def _saved_funnel(self, session: Session) -> Funnel | None:
+    def _saved_funnel(self, session: Session) -> AnyFunnel | None:
         """The funnel of a finished run, unless it must be learned again: because it is missing or was replaced, or
         because the table is missing, which a funnel does not repeat exactly for a small set."""
         if not session.is_restoring:
@@ -107,7 +95,8 @@ class CongealJob(Job[Learned, Alignments]):
         if not (
             funnel
             and output.keeps(FUNNEL_FOLDER)
-            and (funnel.settings, funnel.framing) == (self.settings, self.framing)
+            and self.settings in (funnel.settings, replace(funnel.settings, features="auto"))
+            and funnel.framing == self.framing
         ):
             output.require_same_version("its funnel")
             return None
@@ -115,7 +104,7 @@ class CongealJob(Job[Learned, Alignments]):
         return None if can_relearn and not output.keeps(TRANSFORMS) else funnel
 
 
-def _funnel_in(session: Session) -> Funnel | None:
+def _funnel_in(session: Session) -> AnyFunnel | None:
     """Whatever whole funnel a finished run holds, which is never replaced."""
     with suppress(Refusal):
         return load_model(session.output.folder / FUNNEL_FOLDER, FUNNEL).model if session.is_restoring else None

@@ -53,7 +53,7 @@ def run_demo(destination: Destination, resources: Resources, count: int, seed: i
     names = [f"face_{index:0{len(str(count))}}.jpg" for index in range(count)]
     run_command(_DrawJob(Listing(Collection.of(folder / IMAGES, names)), seed), destination, resources)
     listing = find_images(f"{folder.url}/{IMAGES}")
-    run("run", CongealJob(listing, CongealSettings(seed=seed), Framing(), options=options))
+    run("run", CongealJob(listing, CongealSettings(features="sift", seed=seed), Framing(), options=options))
     run("model", TrainJob.of(listing, Examples.read(listing.images, folder / EXAMPLES), FtsmSettings(seed=seed)))
     run("fit", FitJob.with_saved(listing, load_model(folder / "model", LANDMARK_MODEL), {}, FitOptions()))
     aligned, fitted = (evaluate(folder / name, folder / TRUTH) for name in ("run", "fit"))

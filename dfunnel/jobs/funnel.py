@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from dfunnel.congeal.funnel import Funnel
+from dfunnel.annotations.transforms import TRANSFORMS
 from dfunnel.files.location import Location
 from dfunnel.images.listing import Listing
 from dfunnel.pipeline.funnelling import funnel_all, funnelling_identity, plan_funnelling, publish_funnelled
@@ -11,22 +11,31 @@ from dfunnel.pipeline.job import Job
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.session import Session
 from dfunnel.results import Alignments, Summary
+from dfunnel.semantic.funnel import AnyFunnel, TemplateFunnel
 from dfunnel.settings import ImageOptions
 from dfunnel.store.models import Loaded
 
 
 @dataclass(frozen=True)
-class FunnelJob(Job[Funnel, Alignments]):
-    funnel: Funnel
+class FunnelJob(Job[AnyFunnel, Alignments]):
+    funnel: AnyFunnel
     options: ImageOptions = field(default_factory=ImageOptions)
-    saved: Loaded[Funnel] | None = None  # where it came from, for a command
+    saved: Loaded[AnyFunnel] | None = None  # where it came from, for a command
+    weights: str | None = None  # the network's, if the funnel needs it
 
     @classmethod
     def with_saved(
-        cls, listing: Listing, saved: Loaded[Funnel], framing: dict[str, Any], options: ImageOptions
+        cls,
+        listing: Listing,
+        saved: Loaded[AnyFunnel],
+        framing: dict[str, Any],
+        options: ImageOptions,
+        weights: str | None,
     ) -> Self:
         """`framing` holds what the user chose to change of the funnel's own."""
-        return cls(listing, replace(saved.model, framing=replace(saved.model.framing, **framing)), options, saved)
+        return cls(
+            listing, replace(saved.model, framing=replace(saved.model.framing, **framing)), options, saved, weights
+        )
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -38,13 +47,15 @@ class FunnelJob(Job[Funnel, Alignments]):
         return [self.saved.location] if self.saved else []
 
     def check(self, session: Session) -> Plan:
+        if isinstance(self.funnel, TemplateFunnel) and not session.keeps(TRANSFORMS):
+            session.use_weights(self.weights, self.funnel.describer.weights)
         return plan_funnelling(session, self.listing.images, self.options, self.funnel.canvas.size, crop=False)
 
-    def learn(self, session: Session) -> Funnel:
+    def learn(self, session: Session) -> AnyFunnel:
         return self.funnel
 
-    def apply(self, session: Session, model: Funnel, plan: Plan) -> Alignments:
-        return funnel_all(session, model, plan, self.options)
+    def apply(self, session: Session, model: AnyFunnel, plan: Plan) -> Alignments:
+        return funnel_all(session, model, plan, self.options, None, self.weights)
 
-    def publish(self, session: Session, model: Funnel, plan: Plan, results: Alignments) -> Summary:
+    def publish(self, session: Session, model: AnyFunnel, plan: Plan, results: Alignments) -> Summary:
         return publish_funnelled(session, model, plan, results, self.options, self.listing.notes)

@@ -7,35 +7,49 @@ import cv2
 import numpy as np
 
 from dfunnel.congeal.field import entropy
-from dfunnel.congeal.funnel import Funnel, View
+from dfunnel.congeal.funnel import View
 from dfunnel.congeal.level import Level
 from dfunnel.congeal.trace import Trace
 from dfunnel.geometry.frame import Grid
-from dfunnel.geometry.matrices import similarity
+from dfunnel.geometry.matrices import fitting, similarity
+from dfunnel.geometry.pca import principal_components
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.pages import figures
 from dfunnel.pages.charts import entropy_chart
 from dfunnel.pages.page import Findings, report
 from dfunnel.results import Alignments
 from dfunnel.rows import Array
+from dfunnel.semantic.funnel import AnyFunnel, TemplateView
+from dfunnel.semantic.template import Template
 
 PATCH = 32  # pixels
 PATCH_IMAGES = 12  # whose best match for a cluster is averaged into its patch
 
 
 def alignment_page(
-    findings: Findings, alignments: Alignments, funnel: Funnel, traces: list[Trace], means: Array
+    findings: Findings, alignments: Alignments, funnel: AnyFunnel, traces: list[Trace], means: Array
 ) -> str:
     views = [
         {"count": np.count_nonzero(alignments.view == number), "before": means[number, 0], "after": means[number, 1]}
-        | _maps(view, traces[number] if traces else None)
-        for number, view in enumerate(funnel.views)
+        | _maps(funnel.views[number], traces[number] if traces else None)
+        for number in range(len(funnel.views))
     ]
     return report("alignment.html", findings, views=views)
 
 
-def _maps(view: View, trace: Trace | None) -> dict[str, Any]:
+def template_picture(template: Template) -> Array:
+    """Cells with like features have like colours, and are as bright as they count."""
+    features = template.features.reshape(template.window.size, -1)
+    centred = features - template.active.weights @ template.active.features
+    colours = centred @ principal_components(centred * np.sqrt(template.window.reshape(-1, 1)), 3)[0].T
+    colours = figures.stretched(colours).reshape(*template.window.shape, 3) * np.sqrt(template.window)[..., None]
+    return cv2.resize(colours.astype(np.uint8), fitting(template.size, figures.TILE, enlarge=True)[1])
+
+
+def _maps(view: View | TemplateView, trace: Trace | None) -> dict[str, Any]:
     """Without a trace, only what the funnel itself holds."""
+    if isinstance(view, TemplateView):
+        return {"template": template_picture(view.templates[-1])}
     level, field = view.levels[-1].level, view.levels[-1].fields[-1]
     whole = Grid.covering(-level.frame.half, level.frame.half, max(level.frame.half) * 2 / figures.TILE)
     maps = {"entropy": figures.heat(entropy(field)), "window": figures.stretched(level.window.weights(whole))}

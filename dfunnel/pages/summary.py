@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dfunnel.results import OK, POOR, UNREADABLE, Summary, tally
+from dfunnel.results import OK, POOR, UNREADABLE, Choice, Summary, tally
 from dfunnel.text import count
 
 _MEASURES = {
@@ -12,6 +12,13 @@ _MEASURES = {
     "--window none aligns the scene itself.",
     "region": "The object lies away from the centre, and was aligned there.",
     "rotation": "Every angle was tried, since that aligned a sample better. --rotation sets a limit.",
+}
+_CHOICES: dict[str, str] = {
+    Choice.SIFT_SERVES: "Features: sift, which serves for these images and is the faster.",
+    Choice.SIFT_FAILED: "Features: dino, the network, since sift did not align these images.",
+    Choice.SIFT_WORSE: "Features: dino, the network, since sift left many more images poor.",
+    Choice.DINO_NO_BETTER: "Features: sift, since dino, the network, did no better on a sample.",
+    Choice.NO_WEIGHTS: "Features: sift. The network could not be tried; once it can, run again with --overwrite.",
 }
 
 
@@ -45,13 +52,15 @@ def _of_alignment(summary: Summary) -> Iterator[str]:
         yield (
             (
                 "Independent halves of the collection found no common structure to agree on, so every image is poor. "
-                "Images must show one kind of object, roughly framed and alike in outline."
+                "Images must show one kind of object, seen from much the same side."
             )
             if not summary.advice
             else "As it was run, too many images are misaligned to tell which, so every image is poor."
         )
     elif summary.aligned and summary.counts[OK] < summary.counts[POOR]:
-        yield "Most images are poor. They may show another object than the funnel's, or be framed otherwise."
+        yield "Most images are poor. They may show another object than was learned, or be framed otherwise."
+    if summary.choice:
+        yield _CHOICES[summary.choice]
     for option in summary.advice:
         yield f"A trial on a sample aligned it better with another option: run again with {option}."
     yield from (_MEASURES[name] for name in summary.measures if summary.aligned)

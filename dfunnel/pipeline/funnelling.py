@@ -12,7 +12,8 @@ from dfunnel.congeal.funnel import Funnel
 from dfunnel.geometry.matrices import Size
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.images.collection import Collection
-from dfunnel.images.reading import ImageInfo, read_working_images
+from dfunnel.images.original import Original
+from dfunnel.images.reading import ImageInfo, read_each, read_working_images
 from dfunnel.pipeline.aligned_output import aligned_writer, plan_aligned, publish_aligned
 from dfunnel.pipeline.delivery import as_given, deliver
 from dfunnel.pipeline.plan import Plan
@@ -22,10 +23,13 @@ from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.stored_images import WorkingImageStore
 from dfunnel.pipeline.summary import SUMMARY, require_readable, summarise, summary_json
 from dfunnel.results import BLANK, OK, Alignments, Summary
-from dfunnel.rows import spread
+from dfunnel.rows import Array, join, put, spread
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint
+from dfunnel.semantic.funnel import AnyFunnel, TemplateFunnel
+from dfunnel.semantic.loop import Matches
 from dfunnel.settings import Framing, ImageOptions
+from dfunnel.threads import single_threaded
 
 
 @dataclass(frozen=True)
@@ -48,25 +52,57 @@ def funnelling_identity(framing: Framing, options: ImageOptions) -> dict[str, ob
 
 
 def funnel_all(
-    session: Session, funnel: Funnel, plan: Plan, options: ImageOptions, first: FirstPass | None = None
+    session: Session,
+    funnel: AnyFunnel,
+    plan: Plan,
+    options: ImageOptions,
+    first: FirstPass | Alignments | None,
+    weights: str | None,
 ) -> Alignments:
+    """`first` is what congealing found already. If it is a table, rows with no status are still to do."""
     writer, checkpoint = aligned_writer(session, plan, _resampler(funnel, options)), Checkpoint(Alignments, funnel)
     if plan.saved is not None:
         return deliver(session, "write", plan, checkpoint, writer, as_given, plan.saved)
+    if isinstance(funnel, TemplateFunnel):
+        session.use_weights(weights, funnel.describer.weights)
     if first is None or plan.afresh:
         return deliver(session, "funnel", plan, checkpoint, writer, partial(_funnel, funnel))
+    if isinstance(first, Alignments):
+        return deliver(session, "funnel", plan, checkpoint, writer, partial(_funnel_the_rest, funnel), first)
+    assert isinstance(funnel, Funnel)
     second_pass = partial(_second_pass, funnel, first.store)
     return deliver(session, "second pass", plan, checkpoint, writer, second_pass, first.info, first.placements)
 
 
-def funnel_images(funnel: Funnel, images: Collection) -> Alignments:
+def funnel_images(funnel: AnyFunnel, images: Collection) -> Alignments:
+    if isinstance(funnel, TemplateFunnel):
+        with single_threaded():  # the last digit of a sum changes a closer glimpse, and so the result
+            found, info = read_each(images, partial(_match, funnel))
+        matches = join([Matches.none(), *(each for each, _ in found)])
+        return matched_alignments(funnel, info, matches, np.array([is_blank for _, is_blank in found], bool))
     working, info = read_working_images(images, funnel.pixel_format)
     working = funnel.preparation.apply(working)
     return _alignments(funnel, working, info, funnel.align(working))
 
 
-def _funnel(funnel: Funnel, batch: Batch[Collection]) -> Alignments:
+def _funnel(funnel: AnyFunnel, batch: Batch[Collection]) -> Alignments:
     return funnel_images(funnel, batch.items)
+
+
+def _funnel_the_rest(funnel: AnyFunnel, batch: Batch[Collection], known: Alignments) -> Alignments:
+    rows = np.flatnonzero(known.status == "")
+    return put(known, rows, funnel_images(funnel, batch.items[rows])) if len(rows) else known
+
+
+def _match(funnel: TemplateFunnel, original: Original) -> tuple[WorkingImage, tuple[Matches, bool]]:
+    photograph = original.photograph()
+    return photograph.image, (funnel.align(photograph), photograph.image.is_blank)
+
+
+def matched_alignments(funnel: TemplateFunnel, info: ImageInfo, matches: Matches, blank: Array) -> Alignments:
+    """`matches` and `blank` are of the readable images."""
+    columns = info.result_columns(matches.scores, np.where(blank, BLANK, funnel.doubts(matches)))
+    return Alignments(*columns, spread(funnel.warps(matches), info.readable), spread(matches.views, info.readable))
 
 
 def _second_pass(
@@ -87,19 +123,20 @@ def _alignments(funnel: Funnel, working: list[WorkingImage], info: ImageInfo, pl
 
 def publish_funnelled(
     session: Session,
-    funnel: Funnel,
+    funnel: AnyFunnel,
     plan: Plan,
     alignments: Alignments,
     options: ImageOptions,
     notes: Sequence[str],
     advice: Sequence[str] = (),
+    choice: str = "",
 ) -> Summary:
     require_readable(plan.images, alignments)
     output, traces = session.output, session.live.traces
     summary = _with_findings(summarise(plan.images, alignments, notes), funnel, alignments)
-    summary = replace(
-        summary, advice=output.previous.summary.advice if output.is_finished and output.previous else [*advice]
-    )
+    if output.is_finished and output.previous:
+        advice, choice = output.previous.summary.advice, output.previous.summary.choice
+    summary = replace(summary, advice=[*advice], choice=choice)
     if not output.keeps(SUMMARY):
         output.write({SUMMARY: summary_json(summary)})
     if not (output.keeps(REPORT) and output.keeps(MEAN)):
@@ -109,14 +146,14 @@ def publish_funnelled(
     return summary
 
 
-def _with_findings(summary: Summary, funnel: Funnel, alignments: Alignments) -> Summary:
+def _with_findings(summary: Summary, funnel: AnyFunnel, alignments: Alignments) -> Summary:
     ok, wanted = alignments.status == OK, funnel.settings.views
     sizes = [int(np.count_nonzero(alignments.view == number)) for number in range(len(funnel.views))]
     rescaled = funnel.frame.rescales and ok.any()
     return replace(
         summary,
         aligned=funnel.is_aligned,
-        features=funnel.settings.features,
+        features=funnel.features,
         measures=_measures(funnel),
         views=sizes if wanted > 1 else [],
         views_wanted=wanted,
@@ -124,17 +161,20 @@ def _with_findings(summary: Summary, funnel: Funnel, alignments: Alignments) -> 
     )
 
 
-def _measures(funnel: Funnel) -> list[str]:
-    preparation, family = funnel.preparation, funnel.views[0].coarse_search.level.family
+def _measures(funnel: AnyFunnel) -> list[str]:
+    preparation = funnel.preparation
+    is_wide = (
+        funnel.views[0].coarse_search.level.family.wide if isinstance(funnel, Funnel) else funnel.describer.turns > 1
+    )
     taken = {
         "noise": preparation.denoise,
         "overlay": isinstance(preparation.background, Overlay),
         "scene": isinstance(preparation.background, Scene),
         "region": preparation.region is not None,
-        "rotation": family.wide and funnel.settings.rotation is None,
+        "rotation": is_wide and funnel.settings.rotation is None,
     }
     return [name for name, is_taken in taken.items() if is_taken]
 
 
-def _resampler(funnel: Funnel, options: ImageOptions) -> Resampler:
+def _resampler(funnel: AnyFunnel, options: ImageOptions) -> Resampler:
     return Resampler(funnel.canvas.size, funnel.framing.fill, format=options.format)

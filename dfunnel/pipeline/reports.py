@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 
 from dfunnel.congeal.canvas import Canvas
-from dfunnel.congeal.funnel import Funnel
 from dfunnel.congeal.preparation import Preparation
 from dfunnel.congeal.trace import Trace
 from dfunnel.ftsm import model as landmark_model
@@ -25,10 +24,11 @@ from dfunnel.pages import figures
 from dfunnel.pages.alignment import alignment_page
 from dfunnel.pages.fit import fit_page, landmark_tile, story
 from dfunnel.pages.page import Findings, choose_examples
-from dfunnel.results import Alignments, Fits, Summary
-from dfunnel.rows import Array, Table, seeded_sample
+from dfunnel.results import OK, Alignments, Fits, Summary
+from dfunnel.rows import Array, Table, objects, seeded_sample
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Engine
+from dfunnel.semantic.funnel import AnyFunnel
 
 REPORT, MEAN = "report.html", "mean.png"
 MEAN_SIDE = 400  # pixels: a mean is too smooth to need more
@@ -43,14 +43,17 @@ class _Previews(Table):
 
 
 def alignment_report(
-    engine: Engine, funnel: Funnel, images: Collection, alignments: Alignments, traces: list[Trace], summary: Summary
+    engine: Engine, funnel: AnyFunnel, images: Collection, alignments: Alignments, traces: list[Trace], summary: Summary
 ) -> dict[str, bytes | memoryview]:
     shown, readable = np.concatenate(list(choose_examples(alignments).values())), np.flatnonzero(alignments.readable)
     affordable, views = (
         int(np.clip(MEAN_PIXELS / np.median(alignments.sizes[readable].prod(axis=1)), *MEAN_IMAGES)),
         len(funnel.views),
     )
-    averaged = readable[seeded_sample(len(readable), affordable * views, 0)] if affordable > len(shown) else shown
+    good = np.flatnonzero(alignments.status == OK) if OK in alignments.status else readable
+    averaged = good[seeded_sample(len(good), affordable * views, 0)]
+    if affordable <= len(shown) and np.isin(shown, good).sum() >= min(MEAN_IMAGES[0], len(good)):
+        averaged = np.intersect1d(shown, good)  # which must be decoded anyway
     rows = np.union1d(shown, averaged)
     batch = engine.batch(images[rows], max(1, len(rows) // (2 * engine.threads)))
     task = partial(_previews, funnel.frame, funnel.preparation, funnel.canvas, views)
@@ -79,7 +82,7 @@ def _previews(
 ) -> tuple[_Previews, Array]:
     """The sums are (views, before and after, height, width, 3)."""
     to_mean, size = fitting(canvas.size, MEAN_SIDE)
-    sums, tiles = np.zeros((views, 2, size[1], size[0], 3), np.int32), np.fromiter([()] * len(batch), object)
+    sums, tiles = np.zeros((views, 2, size[1], size[0], 3), np.int32), objects([()] * len(batch))
     images, info = read_working_images(batch.items, PixelFormat(MEAN_SIDE**2, colour=True))
     for row, image in zip(np.flatnonzero(info.readable).tolist(), images, strict=True):
         warp = alignments.warps[row]
@@ -107,7 +110,7 @@ def fit_report(engine: Engine, model: LandmarkModel, images: Collection, fits: F
 
 
 def _landmark_tiles(batch: Batch[Collection], landmarks: Array) -> Array:
-    tiles = np.fromiter([()] * len(batch), object)
+    tiles = objects([()] * len(batch))
     images, info = read_working_images(batch.items, replace(landmark_model.PIXEL_FORMAT, colour=True))
     for row, image in zip(np.flatnonzero(info.readable).tolist(), images, strict=True):
         tiles[row] = (landmark_tile(image, landmarks[row][np.isfinite(landmarks[row, :, 0])]),)

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -13,6 +13,7 @@ from dfunnel.features.simd import on_compiling
 from dfunnel.files.location import Location
 from dfunnel.images.listing import Listing
 from dfunnel.pages.live import LivePage
+from dfunnel.pipeline.weights import find_weights
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.cluster import Connection, Resources, connect
 from dfunnel.runtime.dashboard import dashboard
@@ -34,6 +35,7 @@ class Session:
     def __init__(self, engine: Engine, scratch: Location | None = None, output: Output | None = None) -> None:
         self.engine, self._scratch, self._output = engine, scratch, output
         self.live = LivePage(engine.progress)
+        self._weights = ""  # the digest of those that the workers have been sent
         self._arrays: list[Location] = []
         self._deleting: list[threading.Thread] = []
 
@@ -64,6 +66,18 @@ class Session:
         remedy = "choose another place with --scratch, or learn from fewer images with --sample"
         self.disk.reserve(self._scratch.parent, size, "the scratch space", remedy)
         self.engine.progress.say(f"Up to {in_bytes(size)} of scratch space in {self._scratch.parent}")
+
+    def use_weights(self, source: str | None, digest: str | None = None) -> str:
+        """Make the network ready here and on the workers, and return its digest."""
+        weights = find_weights(source, digest, self._showing)
+        if weights.digest != self._weights:
+            self.engine.prepare_workers(weights.install)
+            self._weights = weights.digest
+        return weights.digest
+
+    def _showing(self) -> AbstractContextManager[Progress]:
+        """A call from Python shows no other progress, but a download should not come unannounced."""
+        return nullcontext(self.engine.progress) if self.has_output else ShownProgress()
 
     def begin(self) -> None:
         if self.has_output:

@@ -22,7 +22,7 @@ from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.collection import Collection
 from dfunnel.images.reading import ImageInfo, read_working_images
 from dfunnel.pipeline.session import Session
-from dfunnel.rows import Array
+from dfunnel.rows import Array, objects
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint
 from dfunnel.store.scratch import ChunkedArray, scratch_name
@@ -159,7 +159,7 @@ def _iterate(
 
 def _fetch(store: WorkingImageStore, batch: Batch[Collection]) -> Array:
     """Copies, so that the rest of the chunk is not kept alive."""
-    return np.fromiter(map(copy.deepcopy, store.read(batch)), object, len(batch))
+    return objects([copy.deepcopy(image) for image in store.read(batch)])
 
 
 def _with_images(store: WorkingImageStore, function: Callable[..., R], batch: Batch[Collection], *columns: Any) -> R:

@@ -25,4 +25,6 @@ def summarise(images: Collection, results: Results, notes: Sequence[str]) -> Sum
 def summary_json(summary: Summary) -> bytes:
     """For scripts."""
     values = {"counts": summary.counts, "aligned": summary.is_aligned, "features": summary.features}
-    return json.dumps(values | {"advice": summary.advice, "measures": summary.measures}, indent=1).encode()
+    return json.dumps(
+        values | {"choice": summary.choice, "advice": summary.advice, "measures": summary.measures}, indent=1
+    ).encode()

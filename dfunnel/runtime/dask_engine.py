@@ -23,7 +23,7 @@ from dfunnel.runtime.crashes import External, find_crashing, in_subprocess, on_c
 from dfunnel.runtime.engine import Checkpoint, Engine
 from dfunnel.runtime.preflight import Needs
 from dfunnel.runtime.progress import Progress
-from dfunnel.runtime.tasks import STARTED, Broadcast, Chunk, Partial, Pass, Task, merge
+from dfunnel.runtime.tasks import STARTED, Broadcast, Call, Chunk, Partial, Pass, Task, merge
 from dfunnel.store.scratch import read_checkpoint, scratch_name, write_checkpoint
 from dfunnel.version import code_version
 
@@ -53,7 +53,15 @@ class DaskEngine(Engine):
         self.client, self.progress, self._needs, self._resumable = client, progress, needs, resumable
         self._keys = (f"{secrets.token_hex(4)}{number:08x}" for number in itertools.count())
         self._crashing: set[Any] = set()
+        self._setups: list[tuple[Broadcast[None], Future[Broadcast[None]]]] = []
         self._count_threads()
+
+    def prepare_workers(self, setup: Callable[[], None]) -> None:
+        if self._needs:
+            self._setups.append(self._sent("worker", Broadcast(pickle.dumps(Call(setup)))))
+
+    def _sent(self, name: str, broadcast: Broadcast[T]) -> tuple[Broadcast[T], Future[Broadcast[T]]]:
+        return broadcast, self.client.submit(broadcast, key=self._key(f"{name} setup"))
 
     def map(
         self,
@@ -87,7 +95,7 @@ class DaskEngine(Engine):
             whole = self._merge(name, self._run(name, Pass(function, self._needs, reduces=True), batch, columns))
             return join([whole.rows[index] for index in sorted(whole.rows)]), whole.total
 
-        return self._remember(name, checkpoint, compute) if checkpoint else compute()
+        return self.remember(name, checkpoint, compute) if checkpoint else compute()
 
     def _merge(self, name: str, finishing: Iterator[tuple[Task, Future[Partial]]]) -> Partial:
         """By a tree of tasks that grows as results arrive, so that the cluster never holds them all."""
@@ -102,8 +110,7 @@ class DaskEngine(Engine):
     def _run(self, name: str, this_pass: Pass, batch: Batch[Any], columns: Sequence[Any]) -> Iterator[tuple[Task, Any]]:
         """Keep the cluster fed, and yield tasks as they succeed: each with its `Partial` or, if the pass reduces, with
         the future of that."""
-        setup = Broadcast(pickle.dumps(this_pass))
-        broadcast = self.client.submit(setup, key=self._key(f"{name} setup"))
+        setup, broadcast = self._sent(name, Broadcast[Pass](pickle.dumps(this_pass)))
         spans, sent, done, began = batch.chunks(), 0, 0, time.monotonic()
         running: dict[Future[Partial], tuple[Task, int]] = {}  # with how often each has been tried
         killed: list[tuple[Task, int]] = []
@@ -111,7 +118,8 @@ class DaskEngine(Engine):
         self.progress.begin(name, len(batch))
 
         def submit(task: Task, tries: int) -> None:
-            future = self.client.submit(self._without_crashing(task), broadcast, key=self._key(name))
+            setups = (future for _, future in self._setups)
+            future = self.client.submit(self._without_crashing(task), broadcast, *setups, key=self._key(name))
             running[future] = task, tries
             ending.add(future)
 
@@ -125,7 +133,8 @@ class DaskEngine(Engine):
             if killed and not running:  # alone, so that no other task takes the blame
                 suspects = (chunk.batch.items for task, _ in killed for chunk in task.chunks)
                 self._crashing |= find_crashing(suspects, on_cluster(self.client))
-                broadcast = self.client.submit(setup, key=self._key(f"{name} setup"))  # it may have been blamed too
+                _, broadcast = self._sent(name, setup)  # they may have been blamed too
+                self._setups = [self._sent("worker", each) for each, _ in self._setups]
                 while killed:
                     submit(*killed.pop())
             if not running:
@@ -150,7 +159,7 @@ class DaskEngine(Engine):
 
     def _chunk_size(self, rows: int) -> int:
         """A resumed job keeps the chunks that it began with."""
-        return self._remember("chunk size", Checkpoint(int, rows), lambda: chunk_size_for(rows, self.threads))
+        return self.remember("chunk size", Checkpoint(int, rows), lambda: chunk_size_for(rows, self.threads))
 
     def _check(self) -> None:
         if self._resumable:
@@ -181,7 +190,7 @@ class DaskEngine(Engine):
             if find_crashing(in_hand, survives):  # there may be more
                 self._crashing |= find_crashing((chunk.items for chunk in undone), survives)
 
-    def _remember(self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
+    def remember(self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
         if (file := self._place(name, checkpoint)) is None:
             return compute()
         if (result := read_checkpoint(file, checkpoint.kind)) is None:

@@ -61,5 +61,12 @@ class Engine:
         """Likewise, for a function that also returns an array of integers. Those are added up."""
         return function(batch, *columns)
 
+    def remember(self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
+        """Something that is computed in this process, and kept like a pass's result."""
+        return compute()
+
+    def prepare_workers(self, setup: Callable[[], None]) -> None:
+        """Have each other process call this once, before its next task. It may carry much data."""
+
     def _chunk_size(self, rows: int) -> int:
         return power_of_two_within(2 * rows)

@@ -6,7 +6,7 @@ import pickle
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from dfunnel.errors import Failure
 from dfunnel.files.location import Location
@@ -18,6 +18,7 @@ from dfunnel.text import redact
 from dfunnel.threads import single_threaded
 
 STARTED = ".started"  # ends the name of a chunk's marker
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,21 @@ class Pass:
         return result
 
 
-class Broadcast:
-    """A pass that goes to each worker once, as bytes, and is unpickled there once for all its threads."""
+@dataclass(frozen=True)
+class Call:
+    """Unpickling it calls the function."""
+
+    function: Callable[[], None]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, ()
+
+
+class Broadcast(Generic[T]):
+    """Something that goes to each worker once, as bytes, and is unpickled there once for all its threads."""
 
     def __init__(self, data: bytes) -> None:
-        self.data, self._lock, self._opened = data, threading.Lock(), list[Pass]()
+        self.data, self._lock, self._opened = data, threading.Lock(), list[T]()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Broadcast, (self.data,)
@@ -80,11 +91,11 @@ class Broadcast:
     def __sizeof__(self) -> int:
         return len(self.data)
 
-    def __call__(self) -> "Broadcast":
+    def __call__(self) -> "Broadcast[T]":
         """The task that makes it. What a task made is made again if its worker dies; scattered data is not."""
         return self
 
-    def open(self) -> Pass:
+    def open(self) -> T:
         with self._lock:
             self._opened = self._opened or [pickle.loads(self.data)]
         return self._opened[0]
@@ -96,10 +107,12 @@ class Task:
 
     chunks: list[Chunk] = field(repr=False)
 
-    def __call__(self, broadcast: Broadcast) -> Partial:
+    def __call__(self, broadcast: Broadcast[Pass], *setups: Broadcast[None]) -> Partial:
         this_pass = broadcast.open()
         if this_pass.needs:
             prepare_worker(this_pass.needs)
+        for setup in setups:
+            setup.open()
         try:
             with single_threaded():
                 return functools.reduce(lambda *parts: merge(parts), map(this_pass.run, self.chunks))

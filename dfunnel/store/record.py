@@ -8,7 +8,7 @@ from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
 from dfunnel.files.walk import RECORD
 from dfunnel.geometry.matrices import Size
-from dfunnel.results import Summary
+from dfunnel.results import Choice, Summary
 from dfunnel.settings import Framing
 from dfunnel.version import __version__
 
@@ -50,10 +50,14 @@ class Record:
         """How this job differs from a new one. Files with the same names, sizes and times may still be other files.
         Unless `strict`, they pass for copies if a sample of their contents agrees."""
         keys = [key for key in self.job | new.job if self.job.get(key) != new.job.get(key)]
+        if self.format_version == 1 and (self.job.get("features"), new.job.get("features")) == ("sift", "auto"):
+            keys.remove("features")  # the default then, and now
         if keys:
             return [_difference(key, self.job, new.job) for key in (["command"] if "command" in keys else keys)]
         if strict and self.version != new.version:
             return [f"it was made by dfunnel {self.version}"]
+        if strict and self.summary.choice == Choice.NO_WEIGHTS:
+            return ["it lacked the network's weights"]
         are_copies = self.sample_digest in (None, new.sample_digest)
         return [] if are_copies and (not strict or self.change_digest == new.change_digest) else ["its files differed"]
 
@@ -61,7 +65,7 @@ class Record:
 def _difference(key: str, old: dict[str, Any], new: dict[str, Any]) -> str:
     if key.endswith("_digest"):
         return f"its {key.removesuffix('_digest')} differed"
-    return f"its {key} was {old.get(key)}, not {new.get(key)}"
+    return f"its {key} was {old.get(key)}, not {new.get(key)}" if key in old else f"it had no {key}"
 
 
 def finished_record(folder: Location) -> Record:

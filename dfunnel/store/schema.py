@@ -16,14 +16,16 @@ from dfunnel.congeal.family import Family
 from dfunnel.congeal.funnel import PEAK_SHIFT, Funnel, FunnelLevel, View
 from dfunnel.congeal.level import Level
 from dfunnel.congeal.preparation import Preparation
-from dfunnel.features import codebook, histograms, intensity, sift
+from dfunnel.features import codebook, dino, histograms, intensity, sift
 from dfunnel.ftsm import confidence, fit, learned, measure, morphing, pose, shapes, texture
 from dfunnel.ftsm.experts import Experts
 from dfunnel.ftsm.initialiser import Initialiser
 from dfunnel.ftsm.model import LandmarkModel
 from dfunnel.geometry import frame
+from dfunnel.semantic import basis, cells, finder, glimpse, matching, template
+from dfunnel.semantic.funnel import AnyFunnel, TemplateFunnel, TemplateView
 from dfunnel.settings import CongealSettings, Framing, FtsmSettings
-from dfunnel.store.nodes import Either, Many, Maybe, Numbers, Object, Value
+from dfunnel.store.nodes import Either, Many, Maybe, Node, Numbers, Object, Value
 
 VERSION = 2
 Tree: TypeAlias = dict[str, Any]
@@ -74,35 +76,36 @@ SHARED_CONSTANTS = {
 # A funnel
 
 PICTURE = Numbers("float32", "height, width")
-FUNNEL_TREE = Object(
+BACKGROUND = Maybe(
+    Either(
+        Object("overlay", background.Overlay, gain=PICTURE, offset=PICTURE, place=Maybe(Numbers("float64", "4"))),
+        Object("scene", background.Scene, pixels=Numbers("uint8", "height, width"), side=FLOAT, contrast=FLOAT),
+    )
+)
+SETTINGS = Object(
+    "congeal settings",
+    CongealSettings,
+    family=TEXT,
+    clusters=INT,
+    window=TEXT,
+    features=TEXT,
+    rotation=Maybe(FLOAT),
+    mirror=BOOL,
+    views=INT,
+    seed=INT,
+)
+FRAMING = Object("framing", Framing, size=Maybe(SIZE), crop=BOOL, fill=TEXT)
+FIELD_FUNNEL = Object(
     "funnel",
     Funnel,
-    settings=Object(
-        "congeal settings",
-        CongealSettings,
-        family=TEXT,
-        clusters=INT,
-        window=TEXT,
-        features=TEXT,
-        rotation=Maybe(FLOAT),
-        mirror=BOOL,
-        views=INT,
-        seed=INT,
-    ),
-    framing=Object("framing", Framing, size=Maybe(SIZE), crop=BOOL, fill=TEXT),
+    settings=SETTINGS,
+    framing=FRAMING,
     images=INT,
     preparation=Object(
         "preparation",
         Preparation,
         denoise=BOOL,
-        background=Maybe(
-            Either(
-                Object(
-                    "overlay", background.Overlay, gain=PICTURE, offset=PICTURE, place=Maybe(Numbers("float64", "4"))
-                ),
-                Object("scene", background.Scene, pixels=Numbers("uint8", "height, width"), side=FLOAT, contrast=FLOAT),
-            )
-        ),
+        background=BACKGROUND,
         region=Maybe(Object("region", region.Region, corner=Numbers("float64", "2"), whole=SIZE)),
     ),
     frame=FRAME,
@@ -128,6 +131,48 @@ FUNNEL_TREE = Object(
         )
     ),
 )
+TEMPLATE = Object(
+    "template",
+    template.Template,
+    features=Numbers("float32", "rows, columns, features"),
+    window=Numbers("float32", "rows, columns"),
+)
+DESCRIBER = Object(
+    "describer",
+    glimpse.Describer,
+    weights=TEXT,
+    basis=Object(
+        "basis",
+        basis.Basis,
+        mean=Numbers("float32", "channels"),
+        axes=Numbers("float32", "channels, features"),
+        objectness=Numbers("float32", "terms"),
+    ),
+    background=BACKGROUND,
+    window=Maybe(Numbers("float64", "4")),
+    turns=INT,
+)
+TEMPLATE_FUNNEL = Object(
+    "template funnel",
+    TemplateFunnel,
+    settings=SETTINGS,
+    framing=FRAMING,
+    images=INT,
+    finder=Maybe(Object("finder", finder.Finder, describer=DESCRIBER, template=TEMPLATE)),
+    describer=DESCRIBER,
+    frame=FRAME,
+    views=Many(
+        Object(
+            "template view",
+            TemplateView,
+            templates=Many(TEMPLATE),
+            to_cells=MATRIX,
+            aligned=BOOL,
+            threshold=FLOAT,
+            doubtful=FLOAT,
+        )
+    ),
+)
 FUNNEL_CONSTANTS = SHARED_CONSTANTS | {
     "intensity.blur": intensity.BLUR,
     "funnel.peak_shift": PEAK_SHIFT,
@@ -135,6 +180,12 @@ FUNNEL_CONSTANTS = SHARED_CONSTANTS | {
     "background.faint": background.FAINT,
     "region.side": region.SIDE,
     "quality.penalty": quality.PENALTY,
+    "dino.early": dino.EARLY,
+    "cells.cells": cells.CELLS,
+    "basis.length": basis.LENGTH,
+    "template.faint": template.FAINT,
+    "matching.temperature": matching.TEMPERATURE,
+    "matching.smoothing": matching.SMOOTHING,
 }
 
 # A landmark model
@@ -304,12 +355,12 @@ class Kind(Generic[T]):
     name: str  # as stored
     noun: str
     command: str  # the one that uses it
-    root: Object[T]
+    root: Node
     constants: dict[str, float]
     migrations: dict[int, Callable[[Tree], Tree]]  # from each earlier version to the next
 
     def encode(self, model: T) -> Tree:
-        return self.root.encode(model) | {"constants": self.constants}
+        return dict(self.root.encode(model)) | {"constants": self.constants}
 
     def decode(self, tree: Tree, version: int) -> T:
         """Raises KeyError, TypeError or ValueError for a tree that does not follow the schema."""
@@ -318,9 +369,13 @@ class Kind(Generic[T]):
         for name, value in self.constants.items():
             if tree["constants"][name] != value:
                 raise ValueError(f"it was made with {name} = {tree['constants'][name]}, but this dfunnel has {value}")
-        return self.root.decode(tree)
+        model: T = self.root.decode(tree)
+        return model
 
 
-FUNNEL = Kind("funnel", "funnel", "dfunnel funnel", FUNNEL_TREE, FUNNEL_CONSTANTS, {1: _funnel_from_1})
-LANDMARK_MODEL = Kind("ftsm", "landmark model", "dfunnel ftsm fit", MODEL_TREE, MODEL_CONSTANTS, {1: _model_from_1})
+FUNNEL_TREE = Either(FIELD_FUNNEL, TEMPLATE_FUNNEL)
+FUNNEL: Kind[AnyFunnel] = Kind("funnel", "funnel", "dfunnel funnel", FUNNEL_TREE, FUNNEL_CONSTANTS, {1: _funnel_from_1})
+LANDMARK_MODEL: Kind[LandmarkModel] = Kind(
+    "ftsm", "landmark model", "dfunnel ftsm fit", MODEL_TREE, MODEL_CONSTANTS, {1: _model_from_1}
+)
 KINDS: dict[str, Kind[Any]] = {FUNNEL.name: FUNNEL, LANDMARK_MODEL.name: LANDMARK_MODEL}

@@ -1,0 +1,26 @@
+"""`--features auto`: SIFT where it aligns the collection, since it is a hundred times as fast; or else the network."""
+
+from dataclasses import replace
+
+from dfunnel.pipeline.learning import Learned, Learner
+from dfunnel.pipeline.weights import Unavailable
+from dfunnel.results import GOOD_SHARE, Choice
+
+BETTER = 0.1  # of the images: so many more must be ok with the network, for it to be worth its time
+
+
+def choose_features(learner: Learner, weights: str | None, most: int) -> Learned:
+    """The network learns from at `most` so many images. It is not even fetched if SIFT works, or would with an option
+    that it advises."""
+    session, sift = learner.stored.session, learner.on_fields()
+    if sift.share_ok >= GOOD_SHARE or sift.advice:
+        return replace(sift, choice=Choice.SIFT_SERVES)
+    try:
+        digest = session.use_weights(weights)
+    except Unavailable as error:
+        return replace(sift, choice=Choice.NO_WEIGHTS, notes=[str(error)])
+    dino = learner.on_network(digest, most)
+    if not dino.funnel.is_aligned or (sift.funnel.is_aligned and dino.share_ok < sift.share_ok + BETTER):
+        return replace(sift, choice=Choice.DINO_NO_BETTER)
+    session.live.traces.clear()
+    return replace(dino, choice=Choice.SIFT_WORSE if sift.funnel.is_aligned else Choice.SIFT_FAILED)
