@@ -114,11 +114,11 @@ def photographs(folder: Path) -> None:
         return tokens
 
     def cost(call: Callable[[Path], object], source: Path, count: int) -> np.ndarray:
-        """Each image is cut a little differently, since copies would count once."""
+        """Repeats are cut differently, since copies would count once."""
         files, target = sorted(source.iterdir()), folder / f"{source.parent.name}-cut-{count}"
         target.mkdir(exist_ok=True)
         for index in range(count):
-            cv2.imwrite(target / f"{index:03}.jpg", cv2.imread(files[index % len(files)])[index // len(files) :])
+            cv2.imwrite(target / f"{index:03}.jpg", cv2.imread(files[index % len(files)])[8 * (index // len(files)) :])
         spent.clear()
         began = time.process_time()
         with mock.patch.object(Network, "describe", timed_pass):
@@ -129,8 +129,8 @@ def photographs(folder: Path) -> None:
     for name, mirror in (("cats", False), ("ducks", False), ("birds/10", True)):
         congealer = library.Congealer(mirror=mirror, workers=1)
         for call in (congealer.fit, congealer.align):
-            few, many = (cost(call, DATA / name / "images", count) for count in (50, 250))
-            cpu, passes, network = (many - few) / 200
+            few, many = (cost(call, DATA / name / "images", count) for count in (50, 150))
+            cpu, passes, network = (many - few) / 100
             row(f"{name}, {call.__name__}", cpu / unit, passes, network / cpu)
     row("one pass, ms", 1000 * float(np.median(spent)))
     for features in ("auto", "dino"):

@@ -183,3 +183,9 @@ def test_mirrors_are_advised_where_they_help_and_no_lost_image_is_ok(every):
     assert set(congealer.alignment_.status[::every]) == {"poor"}
     followed = Congealer(mirror=True).fit(images)
     assert followed.advice_ == [] and set(followed.alignment_.status) == {"ok"}
+
+
+def test_a_set_in_which_every_picture_has_near_copies(drawn):
+    images = [cv2.resize(image, (side, side)) for image in greys(drawn[:16]) for side in (160, 159, 158)]
+    found = Congealer(features="sift").fit(images + greys(drawn[16:24])).alignment_
+    assert np.mean(found.status == "ok") > 0.9 and scatter(found.matrices[:48:3], landmarks(drawn[:16])).mean() < 2.5

@@ -33,13 +33,24 @@ def recurring(sample: Sequence[WorkingImage], least: int) -> Array:
     recurs = (correlations > SAME).sum(axis=1) >= RECURS
     if np.sum(~recurs) < max(least, MIN_IMAGES):
         return thumbnails[:0]
-    found: Array = thumbnails[recurs & (np.median(correlations[:, ~recurs], axis=1) < UNLIKE)]
+    is_first = ~np.tril((correlations > SAME) & recurs, -1).any(axis=1)
+    found: Array = thumbnails[recurs & is_first & (np.median(correlations[:, ~recurs], axis=1) < UNLIKE)]
     return found
 
 
 def matched(pictures: Array, images: Sequence[WorkingImage]) -> Placements:
-    """The images as they were framed, scored by their best correlation with those thumbnails."""
-    return replace(Placements.as_framed(len(images)), scores=(_thumbnails(images) @ pictures.T).max(axis=1))
+    """The images as they were framed, with the likest of those thumbnails as the view, and the correlation."""
+    correlations = _thumbnails(images) @ pictures.T
+    return replace(
+        Placements.as_framed(len(images)), scores=correlations.max(axis=1), views=correlations.argmax(axis=1)
+    )
+
+
+def repeats(matches: Placements, least: int) -> Array:
+    """Which images show one of those pictures again, so that each counts once; none, if too few would be left."""
+    again = matches.scores > SAME
+    again[np.flatnonzero(again)[np.unique(matches.views[again], return_index=True)[1]]] = False
+    return again if np.sum(~again) >= least else np.zeros_like(again)
 
 
 def _thumbnails(images: Sequence[WorkingImage]) -> Array:

@@ -47,14 +47,15 @@ def congeal(
 ) -> Congealed:
     """`boxes` are the images' parts of their originals, and copies of one image have the same `digests`. A trace of
     each view is added to `traces` as it begins."""
-    distinct, copy_of = copies.distinct_rows(digests, least_images(settings))
+    distinct, copy_of = copies.distinct_rows(digests, least := least_images(settings))
     images, boxes = images.subset(distinct), boxes[distinct]
-    sample = _sample(images, settings)
-    if not len(pictures := copies.recurring(sample, least_images(settings))):
+    sample, recurs = _sample(images, settings), np.zeros(len(images), bool)
+    if len(pictures := copies.recurring(sample, least)):
+        recurs = copies.repeats(images.place("copies", partial(copies.matched, pictures), pictures), least)
+    if not recurs.any():
         found = _congeal_distinct(images, sample, boxes, settings, framing, traces)
     else:
         # Near copies are left out, and then go through the funnel like new images.
-        recurs = images.place("copies", partial(copies.matched, pictures), pictures).scores > copies.SAME
         rest = images.subset(np.flatnonzero(~recurs))
         found = _congeal_distinct(rest, _sample(rest, settings), boxes[~recurs], settings, framing, traces)
         others = images.subset(np.flatnonzero(recurs)).prepared(found.funnel.preparation)

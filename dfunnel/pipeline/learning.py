@@ -86,7 +86,7 @@ class Learner:
         sample = self.stored.fetch(chosen[: semantic.SAMPLE])
         if not len(pictures := copies.recurring(sample, least)):
             return chosen, sample
-        recurs = copies.matched(pictures, sample).scores > copies.SAME
+        recurs = copies.repeats(copies.matched(pictures, sample), least)
         return np.delete(chosen, np.flatnonzero(recurs)), pick(sample, np.flatnonzero(~recurs))
 
 
