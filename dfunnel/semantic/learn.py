@@ -25,7 +25,7 @@ from dfunnel.settings import CongealSettings, Framing
 
 SAMPLE = 256  # images that are learned from, unless the user says how many: more give no better a funnel
 STARTED = 32  # of those, for the basis, and for each view's first template
-ITERATIONS = 1, 2, 1  # of each pass. A small object needs all three, and one that fills its photograph only the first.
+ITERATIONS = 0, 1, 1  # of each pass, before the images are placed. The first has the template that the start gave.
 TURN_TRIALS = 8  # images that are tried at every quarter turn
 TURNED = 0.3  # of those: if more match better so, the collection has no way up
 UPRIGHT = 0.85  # the length of its mean direction: nor has it with less
@@ -138,7 +138,9 @@ def _congeal(start: _Start) -> tuple[Frame, tuple[TemplateView, ...], Matches]:
     iteration = split_into_views(start.sample, start.iteration) if settings.views > 1 else start.iteration
     passes: list[Iteration] = []
     for count in ITERATIONS:
-        passes.append(iteration := iterate(glimpses.map_reduce, iteration, count))
+        # A glimpse that was wanted mirrored has been taken so, and mirrors need only be tried again at the end.
+        iteration = replace(iterate(glimpses.map_reduce, replace(iteration, mirrors=False), count), mirrors=True)
+        passes.append(iteration)
         matches = glimpses.map_reduce(iteration)[0]
         if len(passes) < len(ITERATIONS):
             glimpses = glimpses.closer(iteration.grids(matches))

@@ -43,6 +43,7 @@ class Iteration:
     templates: tuple[Template, ...]  # one to a view
     settings: CongealSettings
     threshold: float = -np.inf  # the score that an image needs to be part of the next template
+    mirrors: bool = True  # are tried even unasked, so that an image which needs one is known
 
     def run(self, images: Sequence[Glimpses]) -> tuple[Matches, Array]:
         """Match a chunk of images. Returns the sums that they add to the next templates too: a row more than there
@@ -79,8 +80,8 @@ class Iteration:
         return Grid(found.transform, found.template.size)
 
     def best(self, glimpses: Glimpses) -> tuple[int, Match]:
-        """The view, and the match. Mirrors are tried even unasked, so that an image which needs one is known."""
-        mirrors = [each.mirrored for each in glimpses]
+        """The view, and the match."""
+        mirrors = [each.mirrored for each in glimpses if self.mirrors]
         tried = [
             (view, match(template, each, self.turning))
             for view, template in enumerate(self.templates)
