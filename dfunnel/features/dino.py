@@ -82,11 +82,11 @@ class Network:
         """Each image runs on one thread, so that its result is the same for any workers. OpenVINO must be told how
         many run at once, and is told again when there are more."""
         with self._lock:
-            self._running += 1
-            if self._running > self._streams:
-                self._streams = max(1, 2 * self._streams)
-                self._compiled, self._idle = _compile(self._model, self._streams), []
+            if self._running == self._streams:
+                streams = max(1, 2 * self._streams)
+                self._compiled, self._streams, self._idle = _compile(self._model, streams), streams, []
             request, idle = self._idle.pop() if self._idle else self._compiled.create_infer_request(), self._idle
+            self._running += 1
         try:
             yield request
         finally:
@@ -173,10 +173,7 @@ class _Graph:
         return self.op.add(self.op.multiply(normal, self.tensors[f"{name}.weight"]), self.tensors[f"{name}.bias"])
 
     def _linear(self, x: Any, name: str, gains: str = "") -> Any:
-        """Weights are bytes with a step for each row: a processor that has no bfloat16 then multiplies in integers."""
+        """A layer's gains are folded into its weights."""
         op, weight, bias = self.op, self.tensors[f"{name}.weight"], self.tensors[f"{name}.bias"]
         gain = self.tensors[f"{gains}.lambda1"] if gains else np.ones_like(bias)
-        steps = np.abs(weight).max(axis=1, keepdims=True).clip(1e-12) / 127
-        levels, zeros = (np.rint(weight / steps) + 128).astype(np.uint8), np.full(steps.shape, 128, np.uint8)
-        signed = op.subtract(*(op.convert(op.constant(each), np.float32) for each in (levels, zeros)))
-        return op.add(op.matmul(x, op.multiply(signed, steps * gain[:, None]), False, True), bias * gain)
+        return op.add(op.matmul(x, weight * gain[:, None], False, True), bias * gain)

@@ -35,5 +35,5 @@ def test_tokens_and_attention_are_the_publishers(tmp_path, rows, columns):
 
     tokens, attention = network(find_weights(str(TOOLS / "dinov2"), DIGEST).digest).describe(pixels)
     cosines = (unit(tokens) * unit(expected["tokens"])).sum(axis=-1)
-    assert cosines.mean() > 0.995 and cosines.min() > 0.95  # what rounding the weights to bytes leaves
+    assert cosines.mean() > 0.999 and cosines.min() > 0.99  # what bfloat16 leaves
     assert np.corrcoef(attention, expected["attention"])[0, 1] > 0.99
