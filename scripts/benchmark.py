@@ -126,10 +126,10 @@ def photographs(folder: Path) -> None:
         return np.array([time.process_time() - began, len(spent), sum(spent)])
 
     library.Congealer(workers=1).fit(sorted((DATA / "ducks/images").iterdir())[:8])  # which loads and compiles
-    for name, mirror in (("cats", False), ("ducks", False), ("birds/10", True)):
+    for name, mirror in (("cats", False), ("birds/10", True)):
         congealer = library.Congealer(mirror=mirror, workers=1)
         for call in (congealer.fit, congealer.align):
-            few, many = (cost(call, DATA / name / "images", count) for count in (50, 150))
+            few, many = (cost(call, DATA / name / "images", count) for count in (150, 250))  # trials grow up to 128
             cpu, passes, network = (many - few) / 100
             row(f"{name}, {call.__name__}", cpu / unit, passes, network / cpu)
     row("one pass, ms", 1000 * float(np.median(spent)))
