@@ -59,6 +59,9 @@ def test_only_what_is_missing_is_made_again(few, out, lost):
     assert after.keys() == before.keys() and {name: after[name] for name in kept} == kept
     if lost == "report.html":
         assert "7 ok, 1 poor" in (out / lost).read_text()
+    elif lost == "mean.png":  # of the rows that are still ok
+        ok = np.array([Image.open(path) for path in sorted((out / "aligned").iterdir())[1:]])
+        assert np.abs(Image.open(out / lost) - ok.mean(axis=0))[50:110, 50:110].mean() < 0.6
     else:
         assert all(after[name][0] == before[name][0] for name in after)
     assert "Made again" not in dfunnel("congeal", few, "-o", out).err
