@@ -1,14 +1,16 @@
 """Pair landmarks with their images, for training, and refuse what cannot be learned from."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dfunnel.annotations.boxes import matcher_of
-from dfunnel.annotations.landmarks import read_landmarks
-from dfunnel.annotations.landmarks.document import POINTS
+from dfunnel.annotations.known import LandmarkFiles
+from dfunnel.annotations.landmarks import Landmarks
 from dfunnel.annotations.landmarks.shape import numbered
 from dfunnel.errors import Refusal, require
 from dfunnel.files.catalogue import Catalogue
@@ -28,46 +30,56 @@ class Examples:
     points: Array  # (N, L, 2), NaN where missing
     names: tuple[str, ...]
     segments: Array  # (S, 2)
+    scales: Array  # (N,): the real length of a pixel; NaN where none is given
     notes: tuple[str, ...] = ()
 
     @classmethod
     def read(
         cls,
         images: Collection,
-        file: Location,
+        files: Location | Sequence[Location],
         segments: Location | ArrayLike | None = None,
         category: str | None = None,
     ) -> "Examples":
-        """Segments that are given take the place of the file's own. Points on curves are landmarks too, if every
+        """Segments that are given take the place of the files' own. Points on curves are landmarks too, if every
         example has equally many and a model can hold them."""
         catalogue = Catalogue(images.names, images.folders)
-        landmarks = read_landmarks(file, catalogue, POINTS).of_category(category)
-        most = max(len(shape.points) for shape in landmarks.shapes)
-        with_curves = landmarks.curve_points > 0 and (most + landmarks.curve_points <= MAX_LANDMARKS or not most)
-        shapes, kind = landmarks.of_one_kind(with_curves)
-        placed = matcher_of(images, catalogue, shapes).place(shapes)
+        read = LandmarkFiles.read(
+            [files] if isinstance(files, Location) else files, catalogue, category, images.boxes is not None
+        )
+        read.require_marks()
+        known = read.merged(partial(matcher_of, images, catalogue), max(map(_with_curves, read.documents)))
+        placed, kind = known.marked(1), known.kind
         placed.require_some(images.names[0])
         # An unreadable image will be reported, and left out, whatever its points are.
         unplaced = [replace(shape, size=None).in_pixels((1000, 1000)) for shape, _ in placed.unreadable]
         rows = np.array(placed.rows + [row for _, row in placed.unreadable])
-        points, joined = (
-            np.array([shape.points for shape in placed.shapes + unplaced]),
-            _segments(segments, kind.points),
-        )
-        examples = _checked(images, rows, points, kind.points, joined if len(joined) else np.array(kind.segments, int))
-        has_curves = not with_curves and any(shape.curves for shape in landmarks.shapes)
+        shapes, joined = placed.shapes + unplaced, _segments(segments, kind.points)
+        points, scales = np.array([shape.points for shape in shapes]), np.array([s.scale or np.nan for s in shapes])
+        joined = joined if len(joined) else np.array(kind.segments, int)
+        examples = _checked(images, rows, points, kind.points, joined, scales)
+        has_curves = any(record.shape.curves for record in known.records)
         notes = [f"left out the curves, which need equally many points in each example, and {MAX_LANDMARKS} at most"]
-        return replace(examples, notes=(*placed.notes, *examples.notes, *notes * has_curves))
+        return replace(examples, notes=(*known.notes, *placed.notes, *examples.notes, *notes * has_curves))
 
     @classmethod
     def from_array(cls, images: Collection, points: Array, segments: Location | ArrayLike | None = None) -> "Examples":
-        fits, wanted = points.ndim == 3 and points.shape[::2] == (len(images), 2), f"({len(images)}, landmarks, 2)"
-        require(fits, f"landmarks must have the shape {wanted} for these images, not {points.shape}")
-        names, points = (
-            numbered(points.shape[1]),
-            np.where(np.isfinite(points).all(axis=2, keepdims=True), points, np.nan),
-        )
-        return _checked(images, np.arange(len(images)), points, names, _segments(segments, names))
+        points = checked_points(images, points)
+        names, scales = numbered(points.shape[1]), np.full(len(images), np.nan)
+        return _checked(images, np.arange(len(images)), points, names, _segments(segments, names), scales)
+
+
+def checked_points(images: Collection, points: Array) -> Array:
+    """An array of landmarks from Python, in which a point that lacks a coordinate is missing."""
+    fits, wanted = points.ndim == 3 and points.shape[::2] == (len(images), 2), f"({len(images)}, landmarks, 2)"
+    require(fits, f"landmarks must have the shape {wanted} for these images, not {points.shape}")
+    return np.where(np.isfinite(points).all(axis=2, keepdims=True), points, np.nan)
+
+
+def _with_curves(landmarks: Landmarks) -> int:
+    """How many landmarks its examples have with those on their curves; 0 if those cannot count."""
+    most, more = max((len(shape.points) for shape in landmarks.shapes), default=0), landmarks.curve_points
+    return most + more if more and (most + more <= MAX_LANDMARKS or not most) else 0
 
 
 def _segments(given: Location | ArrayLike | None, names: tuple[str, ...]) -> Array:
@@ -80,7 +92,9 @@ def _segments(given: Location | ArrayLike | None, names: tuple[str, ...]) -> Arr
     return segments.reshape(-1, 2)
 
 
-def _checked(images: Collection, rows: Array, points: Array, names: tuple[str, ...], segments: Array) -> Examples:
+def _checked(
+    images: Collection, rows: Array, points: Array, names: tuple[str, ...], segments: Array, scales: Array
+) -> Examples:
     known = np.isfinite(points[..., 0])
     require(
         MIN_LANDMARKS <= len(names) <= MAX_LANDMARKS,
@@ -108,7 +122,7 @@ def _checked(images: Collection, rows: Array, points: Array, names: tuple[str, .
         for row in rows[~usable][:1]
     ]
     order = np.flatnonzero(usable)[np.argsort(rows[usable], kind="stable")]
-    return Examples(images[rows[order]], points[order], names, segments.reshape(-1, 2), tuple(notes))
+    return Examples(images[rows[order]], points[order], names, segments.reshape(-1, 2), scales[order], tuple(notes))
 
 
 def _read_segments(location: Location, names: tuple[str, ...]) -> Array:

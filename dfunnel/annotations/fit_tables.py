@@ -1,23 +1,71 @@
 """landmarks.csv and parameters.csv, which `ftsm fit` writes."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 import numpy as np
 
-from dfunnel.annotations.landmarks import read_landmarks
+from dfunnel.annotations.landmarks import Landmarks, Shape, read_landmarks
 from dfunnel.annotations.landmarks.document import POINTS
+from dfunnel.annotations.landmarks.image_columns import PART_TITLES
 from dfunnel.annotations.landmarks.points import parse_number
-from dfunnel.annotations.landmarks.table_writer import coordinate_titles
+from dfunnel.annotations.landmarks.shape import NO_POINTS
+from dfunnel.annotations.landmarks.table import FORMAT
+from dfunnel.annotations.landmarks.table_writer import as_text, coordinate_titles, own_title
 from dfunnel.annotations.result_tables import ORIENTATION, write_results
 from dfunnel.files.location import Location
+from dfunnel.files.tables import plain_title
 from dfunnel.images.collection import Collection
-from dfunnel.results import OK, UNREADABLE, Fits
-from dfunnel.rows import Array
+from dfunnel.results import OK, POOR, STATUSES, UNREADABLE, Fits
+from dfunnel.rows import Array, objects
 
 LANDMARKS, PARAMETERS = "landmarks.csv", "parameters.csv"
-_SIZE = ("image_width", "image_height")
+GIVEN, EXAMPLE = "given", "example"  # how many of a row's points were given; whether the model learned from its image
+_SIZE, _VERDICT = ("image_width", "image_height"), ("status", "reason", "quality")
 
 
-def write_fitted_landmarks(location: Location, images: Collection, fits: Fits, names: tuple[str, ...]) -> None:
-    write_results(location, images, fits, [*coordinate_titles(names), *_SIZE], [fits.landmarks, fits.sizes], digits=7)
+def own_titles(names: tuple[str, ...]) -> set[str]:
+    """Of the columns of landmarks.csv that are not the user's, besides those of the images and the points."""
+    return {*_VERDICT, *_SIZE, ORIENTATION, GIVEN, EXAMPLE, "priority", *(plain_title(f"{n}_error") for n in names)}
+
+
+def write_fitted_landmarks(
+    location: Location,
+    images: Collection,
+    fits: Fits,
+    names: tuple[str, ...],
+    given: Array | None = None,
+    columns: Mapping[str, Array] | None = None,
+) -> None:
+    """`given` counts each row's given points, and `columns` are the user's own."""
+    coordinates = coordinate_titles(names)
+    titles, numbers = [*coordinates, *_SIZE], [fits.landmarks, fits.sizes]
+    if given is None:
+        write_results(location, images, fits, titles, numbers, digits=7)
+        return
+    taken = {"file", *PART_TITLES[:4], *own_titles(names), *map(plain_title, coordinates)}
+    texts = {own_title(title, taken): objects([*map(as_text, cells)]) for title, cells in (columns or {}).items()}
+    write_results(
+        location, images, fits, [*titles, GIVEN], [*numbers, given], 10, texts=texts, kept={*coordinates, GIVEN}
+    )
+
+
+def without_verdicts(landmarks: Landmarks) -> Landmarks:
+    """What a fit's landmarks.csv says as a landmark file: the points of its `ok` rows, and the user's own columns.
+    Any other file is left as it is."""
+    titles = {plain_title(title): title for shape in landmarks.shapes[:1] for title in shape.columns}
+    if landmarks.format != FORMAT or not titles.keys() >= {"status", "quality"}:
+        return landmarks
+    if not {shape.columns[titles["status"]].lower() for shape in landmarks.shapes} & {*STATUSES}:
+        return landmarks
+    own = own_titles(landmarks.shapes[0].labels)
+    others = [title for plain, title in titles.items() if plain not in own]
+
+    def cleared(shape: Shape) -> Shape:
+        shape, status = replace(shape, columns={t: shape.columns[t] for t in others}), shape.columns[titles["status"]]
+        return replace(shape, points=NO_POINTS, visibility=None) if status.lower() in (POOR, UNREADABLE) else shape
+
+    return replace(landmarks, shapes=[*map(cleared, landmarks.shapes)])
 
 
 def write_parameters(location: Location, images: Collection, fits: Fits) -> None:
@@ -28,6 +76,11 @@ def write_parameters(location: Location, images: Collection, fits: Fits) -> None
 
 def read_fitted_landmarks(folder: Location) -> tuple[Collection, Fits, tuple[str, ...]]:
     """The rows of a fit, and its landmarks' names. The boxes are those round the landmarks, and parameters are NaN."""
+    return read_fit_table(folder)[:3]
+
+
+def read_fit_table(folder: Location) -> tuple[Collection, Fits, tuple[str, ...], Array]:
+    """Likewise, and which rows had given points or were examples, and so say nothing of the error on new images."""
     fitted = read_landmarks(folder / LANDMARKS, wanted=POINTS)
     cells = [{title.lower(): cell for title, cell in shape.columns.items()} for shape in fitted.shapes]
 
@@ -47,4 +100,10 @@ def read_fitted_landmarks(folder: Location) -> tuple[Collection, Fits, tuple[str
         status, reason, numbers("quality"), np.c_[low, high - low + 1], sizes, orientations, points, *[none] * 7
     )
     files = np.array([shape.file.removeprefix("./") for shape in fitted.shapes], object)
-    return Collection(None, files, np.array([shape.part for shape in fitted.shapes])), fits, fitted.shapes[0].labels
+    images, helped = (
+        Collection(None, files, np.array([shape.part for shape in fitted.shapes])),
+        np.zeros(len(fits), bool),
+    )
+    for title in cells[0].keys() & {GIVEN, EXAMPLE}:
+        helped |= numbers(title) > 0
+    return images, fits, fitted.shapes[0].labels, helped

@@ -217,7 +217,7 @@ def points(
 @ftsm.command()
 def train(
     images: o.Images,
-    landmarks: o.LandmarkPath,
+    landmarks: o.LandmarkPaths,
     output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="The folder for the model.")],
     segments: Annotated[
         str | None, Option(metavar="FILE", help="A CSV with the columns from and to: the landmarks that lines join.")
@@ -244,9 +244,13 @@ def train(
         Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category),
         FtsmSettings(matcher, seed=seed),
     )
-    listing, files = command.find(images), [Location.of(path) for path in (landmarks, segments) if path is not None]
-    examples = Examples.read(listing.images, files[0], files[1] if segments else None, category)
-    command.run(TrainJob.of(listing, examples, settings, *files))
+    listing, files, joins = (
+        command.find(images),
+        [*map(Location.of, landmarks)],
+        Location.of(segments) if segments else None,
+    )
+    examples = Examples.read(listing.images, files, joins, category)
+    command.run(TrainJob.of(listing, examples, settings, *files, *filter(None, [joins])))
 
 
 @ftsm.command()
@@ -254,6 +258,10 @@ def fit(
     model: Annotated[str, Argument(metavar="MODEL", help="What `ftsm train` wrote.")],
     images: o.Images,
     output: o.Output,
+    landmarks: Annotated[
+        list[str] | None,
+        Option(metavar="PATH", help="Known points, IDs and scales, which stay as they are. May be repeated."),
+    ] = None,
     matcher: Annotated[str | None, o.choice("Default: the model's own.", "|".join(MATCHERS))] = None,
     ks: Annotated[
         float | None, Option(metavar="WEIGHT", help="The weight of S_feat in S. Default: the model's own.")
@@ -279,6 +287,7 @@ def fit(
     quiet: o.Quiet = False,
 ) -> None:
     """Find the landmarks, pose and texture of new images."""
+    from dfunnel.annotations.given import Given
     from dfunnel.cli.running import Command
     from dfunnel.files.location import Location
     from dfunnel.jobs.fit import FitJob
@@ -289,20 +298,25 @@ def fit(
     changes = {name: value for name, value in {"matcher": matcher, "ks": ks, "kt": kt}.items() if value is not None}
     options = FitOptions(tuple(sorted({name.lower() for name in export or ()})), model_images, normalised_images)
     loaded = load_model(Location.of(model), LANDMARK_MODEL)
-    command.run(FitJob.with_saved(command.find(images), loaded, changes, options))
+    listing, files = command.find(images), [*map(Location.of, landmarks or ())]
+    given = Given.read(listing.images, files, loaded.model.names, category) if files else None
+    command.run(FitJob.with_saved(listing, loaded, changes, options, given))
 
 
 @app.command()
 def evaluate(
     result: Annotated[str, Argument(metavar="RUN|OUT", help="The folder that congeal, funnel or ftsm fit wrote.")],
-    landmarks: o.LandmarkPath,
+    landmarks: o.LandmarkPaths,
     category: o.Category = None,
 ) -> None:
     """Score a result against known landmarks, as JSON."""
     from dfunnel.files.location import Location
-    from dfunnel.jobs.evaluate import evaluate
+    from dfunnel.jobs.evaluate import LEFT_OUT, evaluate
 
-    print(json.dumps(evaluate(Location.of(result), Location.of(landmarks), category)))
+    scores = evaluate(Location.of(result), [*map(Location.of, landmarks)], category)
+    if left_out := int(scores.get("left_out", 0)):
+        o.tell([f"Left out {count(left_out, 'image')} that {LEFT_OUT}."], quiet=False)
+    print(json.dumps(scores))
 
 
 @app.command()

@@ -35,12 +35,13 @@ Boxes = Annotated[
     Option(metavar="FILE", help="Boxes, as a table, COCO, YOLO labels and so on: each is treated as an image."),
 ]
 Category = Annotated[str | None, Option(metavar="NAME", help="Take only this class of a file's objects.")]
-LandmarkPath = Annotated[
-    str,
+LandmarkPaths = Annotated[
+    list[str],
     Option(
         "--landmarks",
         metavar="PATH",
-        help="A table, .tps, COCO, XML or .slp file; or a folder with a file to an image.",
+        help="A table, .tps, COCO, XML or .slp file; or a folder with a file to an image. "
+        "May be repeated: later files correct earlier ones.",
     ),
 ]
 Weights = Annotated[

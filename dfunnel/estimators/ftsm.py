@@ -2,13 +2,16 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dfunnel.annotations.examples import Examples
+from dfunnel.annotations.given import Given
+from dfunnel.annotations.landmarks.match import Placed
 from dfunnel.errors import require
 from dfunnel.estimators.base import Estimator, Images, Path, warn_of
 from dfunnel.estimators.display import Fit, Iterate
@@ -28,6 +31,8 @@ from dfunnel.rows import Array
 from dfunnel.settings import FtsmSettings
 from dfunnel.store.models import save_model
 from dfunnel.store.schema import LANDMARK_MODEL
+
+Points: TypeAlias = ArrayLike | Path | Sequence[Path]
 
 
 class FTSM(Estimator):
@@ -55,28 +60,35 @@ class FTSM(Estimator):
         self.matcher, self.ks, self.kt, self.segments, self.seed = matcher, ks, kt, segments, seed
         self.category, self.workers, self.scheduler, self.scratch = category, workers, scheduler, scratch
 
-    def fit(self, images: Images, landmarks: ArrayLike | Path, *, boxes: Path | None = None) -> Self:
-        """`landmarks` is (N, L, 2), with NaN for a missing point, or the path of a landmark file."""
+    def fit(self, images: Images, landmarks: Points, *, boxes: Path | None = None) -> Self:
+        """`landmarks` is (N, L, 2), with NaN for a missing point, or the paths of landmark files, of which later ones
+        correct earlier ones."""
         settings, listing = self._settings(), self._list(images, boxes)
         segments = Location.of(self.segments) if isinstance(self.segments, str | os.PathLike) else self.segments
-        if isinstance(landmarks, str | os.PathLike):
-            examples = Examples.read(listing.images, Location.of(landmarks), segments, self.category)
+        if files := _files(landmarks):
+            examples = Examples.read(listing.images, files, segments, self.category)
         else:
             examples = Examples.from_array(listing.images, np.asarray(landmarks, float), segments)
-        for note in examples.notes if isinstance(landmarks, str | os.PathLike) else ():
+        for note in examples.notes if files else ():
             warnings.warn(note, stacklevel=2)
         with self._session(listing, learns=True) as session:
             self.model_ = compute(TrainJob.of(listing, examples, settings), session).model.model
         return self
 
-    def align(self, images: Images, *, boxes: Path | None = None) -> Fit:
-        """Landmarks, with α, γ, S, quality and status."""
-        model = self._model()
-        return Fit(**vars(self._results(FitJob(self._list(images, boxes), model))))
+    def align(self, images: Images, *, landmarks: Points | None = None, boxes: Path | None = None) -> Fit:
+        """Landmarks, with α, γ, S, quality and status. `landmarks`, as for `fit`, are known, and stay as they are."""
+        model, listing, given = self._model(), self._list(images, boxes), None
+        if files := _files(landmarks):
+            given = Given.read(listing.images, files, model.names, self.category)
+            for note in (*given.notes, *Placed.of(given.records).notes):
+                warnings.warn(note, stacklevel=2)
+        elif landmarks is not None:
+            given = Given.from_array(listing.images, np.asarray(landmarks, float), model.names)
+        return Fit(**vars(self._results(FitJob(listing, model, given=given))))
 
-    def predict(self, images: Images, *, boxes: Path | None = None) -> Array:
-        """(N, L, 2); NaN for an unreadable image. Warns of those, and of poor fits."""
-        fits = self.align(images, boxes=boxes)
+    def predict(self, images: Images, *, landmarks: Points | None = None, boxes: Path | None = None) -> Array:
+        """(N, L, 2); NaN for an unreadable image, but for its given points. Warns of those images, and of poor fits."""
+        fits = self.align(images, landmarks=landmarks, boxes=boxes)
         warn_of(~fits.readable, fits, "the landmarks are NaN")
         warn_of(fits.status == POOR, fits, "the landmarks are doubtful")
         return fits.landmarks
@@ -141,6 +153,12 @@ class FTSM(Estimator):
     def _picture(self) -> str:
         strips = {f"pose component {k}": np.hstack(pose_strip(self.model_, k)) for k in range(3)}
         return notebook(None, f"FTSM, learned from {self.model_.examples:,} examples", strips)
+
+
+def _files(landmarks: Points | None) -> list[Location]:
+    """Empty for an array."""
+    items = landmarks if isinstance(landmarks, list | tuple) else [landmarks]
+    return [Location.of(item) for item in items if isinstance(item, str | os.PathLike)]
 
 
 def _padded(name: str, values: ArrayLike, spreads: Array) -> Array:

@@ -32,7 +32,7 @@ class TextTable:
     _is_padded: bool  # whether spaces follow the separators
 
     def __post_init__(self) -> None:
-        self.columns = [_plain(title) for title in self.titles]
+        self.columns = [plain_title(title) for title in self.titles]
         self._name = str(self.location)
         self._marks: dict[str, tuple[int, str]] = {}  # the first number seen with each decimal mark
         self._unsure: tuple[int, str] | None = None
@@ -74,7 +74,7 @@ class TextTable:
                 line, cells = self.header_line + reader.line_num, [cell.strip() for cell in row]
                 if not (first := next(filter(None, cells), "")) or _TOTAL.fullmatch(first):
                     continue
-                if len(first) == len(title) and [*map(_plain, cells[:needed])] == self.columns[:needed]:
+                if len(first) == len(title) and [*map(plain_title, cells[:needed])] == self.columns[:needed]:
                     continue
                 if any(cells[needed:]) or len(cells) < needed:
                     raise Refusal(f"{self.at(line)}: the row has {len(cells)} cells, but the header has {needed}")
@@ -127,7 +127,7 @@ class TextTable:
                 self._sure = True
 
 
-def _plain(title: str) -> str:
+def plain_title(title: str) -> str:
     return re.sub(r"[\s\-]+", "_", title.strip().lstrip("#'").strip().lower())
 
 
@@ -140,7 +140,7 @@ def find_table(
         for separator in sorted(separators, key=line.count, reverse=True):
             start = line[: csv.field_size_limit()].rstrip("\r\n")
             titles = next(csv.reader([start], delimiter=separator, skipinitialspace=True), [])
-            if is_header([_plain(title) for title in titles]):
+            if is_header([plain_title(title) for title in titles]):
                 is_padded = separator == " " or f"{separator} " in line or f'{separator} "' in text.getvalue()
                 titles = [unicode_name(title.strip()) for title in titles]
                 below = next(

@@ -56,7 +56,7 @@ def run_demo(destination: Destination, resources: Resources, count: int, seed: i
     run("run", CongealJob(listing, CongealSettings(features="sift", seed=seed), Framing(), options=options))
     run("model", TrainJob.of(listing, Examples.read(listing.images, folder / EXAMPLES), FtsmSettings(seed=seed)))
     run("fit", FitJob.with_saved(listing, load_model(folder / "model", LANDMARK_MODEL), {}, FitOptions()))
-    aligned, fitted = (evaluate(folder / name, folder / TRUTH) for name in ("run", "fit"))
+    aligned, fitted = (evaluate(folder / name, [folder / TRUTH]) for name in ("run", "fit"))
     return Demo(outcomes, aligned["excess"], fitted["error"], [folder / "run" / REPORT, folder / "fit" / REPORT])
 
 

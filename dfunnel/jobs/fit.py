@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 
 import numpy as np
 
+from dfunnel.annotations.exports import Export
 from dfunnel.annotations.fit_tables import (
     LANDMARKS,
     PARAMETERS,
@@ -14,7 +15,8 @@ from dfunnel.annotations.fit_tables import (
     write_fitted_landmarks,
     write_parameters,
 )
-from dfunnel.annotations.landmarks import Kind, Landmarks, Shape, encode_landmarks
+from dfunnel.annotations.given import Given
+from dfunnel.annotations.landmarks import Kind, encode_landmarks
 from dfunnel.annotations.landmarks.writing import FOLDER_SUFFIXES
 from dfunnel.errors import require
 from dfunnel.files.location import Location
@@ -38,7 +40,7 @@ from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.summary import require_readable, summarise
 from dfunnel.pipeline.writers import Data, FileWriter
 from dfunnel.results import BLANK, Fits, Summary
-from dfunnel.rows import pick, spread
+from dfunnel.rows import Array, pick, spread
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint
 from dfunnel.settings import FitOptions
@@ -61,22 +63,37 @@ class FitJob(Job[LandmarkModel, Fits]):
     model: LandmarkModel
     options: FitOptions = field(default_factory=FitOptions)
     saved: Loaded[LandmarkModel] | None = None  # where it came from, for a command
+    given: Given | None = None
 
     @classmethod
     def with_saved(
-        cls, listing: Listing, saved: Loaded[LandmarkModel], changes: dict[str, Any], options: FitOptions
+        cls,
+        listing: Listing,
+        saved: Loaded[LandmarkModel],
+        changes: dict[str, Any],
+        options: FitOptions,
+        given: Given | None = None,
     ) -> Self:
         """`changes` holds what the user chose to change of the model's settings."""
-        return cls(listing, replace(saved.model, settings=replace(saved.model.settings, **changes)), options, saved)
+        model = replace(saved.model, settings=replace(saved.model.settings, **changes))
+        return cls(listing, model, options, saved, given)
 
     @property
     def identity(self) -> dict[str, Any]:
-        digest = self.saved and self.saved.digest
-        return {"command": "ftsm fit", "model_digest": digest, **vars(self.model.settings), **vars(self.options)}
+        digest, given = self.saved and self.saved.digest, {"landmarks_digest": self.given.digest} if self.given else {}
+        return {
+            "command": "ftsm fit",
+            "model_digest": digest,
+            **vars(self.model.settings),
+            **vars(self.options),
+            **given,
+        }
 
     @property
     def inputs(self) -> list[Location]:
-        return [self.saved.location] if self.saved else []
+        files = self.given.files if self.given else ()
+        given = [each for file in files for each in (file, *(file / name for name in file.files()))]
+        return [self.saved.location, *given] if self.saved else given
 
     def check(self, session: Session) -> Plan:
         images, options = self.listing.images, self.options
@@ -111,36 +128,48 @@ class FitJob(Job[LandmarkModel, Fits]):
             writer = FileWriter(folders, partial(_pictures, model, plan.folders))
         if saved is not None and writer is None and session.keeps(PARAMETERS):
             return saved
-        return deliver(session, "fit", plan, Checkpoint(Fits), writer, partial(_fit, model), saved)
+        known = as_complex(self.given.points[plan.batch.rows]) if self.given else None
+        fits = deliver(session, "fit", plan, Checkpoint(Fits), writer, partial(_fit, model), known, saved)
+        if known is None or saved is not None:
+            return fits
+        return replace(fits, landmarks=np.where(fits.readable[:, None, None], fits.landmarks, as_pairs(known)))
 
     def publish(self, session: Session, model: LandmarkModel, plan: Plan, results: Fits) -> Summary:
         output, images = session.output, plan.images
         require_readable(images, results)
-        summary = summarise(images, results, self.listing.notes)
+        given, rows, formats = self.given, plan.batch.rows, self.options.export
+        kind = Kind("", model.names, tuple(map(tuple, model.pose.segments.tolist())))
+        export = Export(kind, images, results, rows, given)
+        summary = summarise(
+            images, results, [*self.listing.notes, *(given.notes if given else ()), *export.notes(formats)]
+        )
         if not output.keeps(REPORT):
             output.write({REPORT: fit_report(session.engine, model, images, results, summary)})
-        for name in self.options.export:
-            landmarks = _landmarks(model, images, results)
+        for name in formats:
+            landmarks = export.landmarks(name)
             files = encode_landmarks(output.folder / EXPORT_NAMES[name], landmarks, name, output.is_caseless)
             output.claim_missing(files)
             output.write(files)
         if not (output.keeps(PARAMETERS) and output.keeps(LANDMARKS)):
             write_parameters(output.staging / PARAMETERS, images, results)
         if not output.keeps(LANDMARKS):
-            write_fitted_landmarks(output.staging / LANDMARKS, images, results, model.names)
+            counts, columns = (given.known.sum(axis=1), given.columns()) if given else (None, None)
+            write_fitted_landmarks(output.staging / LANDMARKS, images, results, model.names, counts, columns)
         return summary
 
 
-def _fit(model: LandmarkModel, batch: Batch[Collection], saved: Fits | None) -> Fits:
+def _fit(model: LandmarkModel, batch: Batch[Collection], given: Array | None, saved: Fits | None) -> Fits:
+    """`given` is (n, L) complex, with NaN for a point that is not known."""
     images, info = read_working_images(batch.items, PIXEL_FORMAT)
+    known = np.full((len(images), len(model.names)), np.nan, complex) if given is None else given[info.readable]
     blank = WorkingImage(np.zeros((8, 8), np.uint8), np.eye(3), np.array([0.0, 0, 8, 8]), (8, 8))
     fitted = fit(model, images) if images else fit(model, [blank])[:0]  # the blank gives the columns their shapes
     states, doubts = fitted.states, np.full(len(images), "", object)
-    for row in np.flatnonzero(fitted.quality < MIN_QUALITY):
+    for row in np.flatnonzero((fitted.quality < MIN_QUALITY) & np.isnan(known).any(axis=1)):
         doubts[row] = BLANK if images[row].is_blank else WEAK
     dffs = states.text * model.typical_text * np.sqrt(len(model.texture.mean))
     columns = (
-        as_pairs(states.shapes),
+        as_pairs(np.where(np.isnan(known), states.shapes, known)),
         states.alpha,
         states.gamma,
         states.s,
@@ -164,18 +193,3 @@ def _pictures(
         image, shape = original.working_image(PIXEL_FORMAT), as_complex(fits.landmarks[row, None])
         pictures.append(normalised_images(model.pose, [image], shape, ZOOM)[0])
     return fits.sizes[row], [encode(Raster(picture), "png") for picture in pictures]
-
-
-def _landmarks(model: LandmarkModel, images: Collection, fits: Fits) -> Landmarks:
-    kind = Kind("", model.names, tuple(map(tuple, model.pose.segments.tolist())))
-    shapes = [
-        Shape(
-            str(images.keys[row]),
-            fits.landmarks[row],
-            part=int(images.parts[row]),
-            size=tuple(fits.sizes[row].tolist()),
-            kind=kind,
-        )
-        for row in np.flatnonzero(fits.readable)
-    ]
-    return Landmarks(shapes)

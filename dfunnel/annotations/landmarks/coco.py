@@ -11,7 +11,7 @@ import numpy as np
 
 from dfunnel.annotations.landmarks.document import Landmarks, Source, understood
 from dfunnel.annotations.landmarks.masks import Mask
-from dfunnel.annotations.landmarks.points import as_outline, as_points
+from dfunnel.annotations.landmarks.points import DECIMALS, as_outline, as_points
 from dfunnel.annotations.landmarks.shape import NO_POINTS, Kind, Shape, stated_size
 from dfunnel.errors import require
 from dfunnel.files.names import WHOLE
@@ -154,11 +154,15 @@ def _annotation(shape: Shape, image: Any, category: Any) -> dict[str, Any]:
     columns = (
         shape.columns if is_coco else {k: _typed(k, v) for k, v in shape.columns.items() if k not in _OWN | _ADDED}
     )
+    if columns.get("id") is None and shape.columns.get("id"):  # a name, where COCO wants a number
+        columns = columns | {"ID": shape.columns["id"]}
     fields = {"id": None, **shape.extras.get(FORMAT, {}), "image_id": image, "category_id": category}
     if len(shape.points):
         fields |= {"keypoints": _triples(shape), "num_keypoints": int(np.count_nonzero(shape.flags))}
     if (bounds := shape.bounds) is not None and "bbox" not in fields:
         fields |= {"bbox": bounds.round(4).tolist(), "area": round(_area(shape, bounds), 2)}
+    elif len(shape.points):  # all are missing, but COCO's tools want a box
+        fields.setdefault("bbox", [0, 0, 0, 0])
     if shape.polygons or shape.mask:
         fields["segmentation"] = shape.mask.rle if shape.mask else _flat(shape.polygons)
     fields |= {"area": 0 if shape.area is None else round(shape.area, 2)} if "area" not in fields else {}
@@ -178,12 +182,12 @@ def _area(shape: Shape, bounds: Array) -> float:
 
 
 def _triples(shape: Shape) -> list[float]:
-    triples = zip(shape.points.round(4).tolist(), shape.flags.tolist(), strict=True)
+    triples = zip(shape.points.round(DECIMALS).tolist(), shape.flags.tolist(), strict=True)
     return [value for point, v in triples for value in ((*point, v if v % 1 else int(v)) if v else (0, 0, 0))]
 
 
 def _flat(outlines: Iterable[Array]) -> list[list[float]]:
-    return [outline.round(4).ravel().tolist() for outline in outlines]
+    return [outline.round(DECIMALS).ravel().tolist() for outline in outlines]
 
 
 def _typed(key: str, value: Any) -> Any:

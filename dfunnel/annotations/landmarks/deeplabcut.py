@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from dfunnel.annotations.landmarks.document import Landmarks
-from dfunnel.annotations.landmarks.points import as_points
+from dfunnel.annotations.landmarks.points import DECIMALS, as_points
 from dfunnel.annotations.landmarks.shape import Kind, Shape
 from dfunnel.errors import require
 from dfunnel.files.location import Location
@@ -64,7 +64,7 @@ def write(landmarks: Landmarks, target: Location) -> memoryview:
             counts[file := output_name(shape.file, shape.part, None)] += 1
             individual = str(shape.columns.get(INDIVIDUAL) or f"individual{counts[file]}")
             inside = replace(shape, points=points).inside
-            for name, (x, y), is_seen in zip(names, points.round(4).tolist(), inside.tolist(), strict=True):
+            for name, (x, y), is_seen in zip(names, points.round(DECIMALS).tolist(), inside.tolist(), strict=True):
                 if shape.curves or name in shape.labels:
                     values = {"x": cell(x) * is_seen, "y": cell(y) * is_seen}
                     if f"{name}_likelihood" in shape.columns:

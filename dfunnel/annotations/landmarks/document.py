@@ -24,6 +24,7 @@ class Source:
     name: str  # of the image that the file would be about, if it is named after one
     catalogue: Catalogue  # of the images, whose names show which column holds them
     wanted: str = ""  # BOXES or POINTS, for columns that could be either
+    bare: bool = False  # whether a file may give only IDs and scales, with no marks
 
 
 @dataclass(frozen=True)
@@ -43,18 +44,21 @@ class Landmarks:
         require(wanted, f"no object is of the category {name}; the file has {listed(kinds) or 'no categories'}")
         return replace(self, shapes=[shape for shape in self.shapes if shape.is_empty or shape.kind in wanted])
 
-    def of_one_kind(self, curves: bool) -> tuple[list[Shape], Kind]:
-        """The shapes to learn from or to score against, which all have the same landmarks."""
-        shapes = [
-            shape for shape in self.shapes if not shape.is_crowd and (len(shape.points) or (curves and shape.curves))
-        ]
-        shapes = [_with_curves(shape) if curves and shape.curves else _without_unseen(shape) for shape in shapes]
-        shapes = [shape for shape in shapes if np.isfinite(shape.points).any()]
-        require(shapes, "the file marks no landmarks, only boxes, regions, or curves whose numbers of points differ")
-        kinds = {shape.kind for shape in shapes}
-        if len({(shape.kind.points, len(shape.points)) for shape in shapes}) > 1:
+    def of_one_kind(self) -> "Landmarks":
+        """The single objects of the classes that have landmarks, which must be the same for all; and what is said of
+        whole images. Points that were not seen are missing."""
+        shapes = [_without_unseen(shape) for shape in self.shapes if not shape.is_crowd]
+        marked = {(shape.kind, len(shape.points)) for shape in shapes if shape.known.any()}
+        kinds = {kind for kind, _ in marked}
+        if len({(kind.points, count) for kind, count in marked}) > 1:
             raise Refusal(f"the categories {listed(kinds)} have different landmarks; choose one with --category")
-        return shapes, replace(shapes[0].kind, points=shapes[0].labels)
+        labellings = {(kind.points, count) for kind, count in marked}
+
+        def is_wanted(shape: Shape) -> bool:
+            is_like = (shape.kind.points, len(shape.points)) in labellings
+            return is_like or shape.is_empty or (not len(shape.points) and shape.kind in kinds)
+
+        return replace(self, shapes=[shape for shape in shapes if not marked or is_wanted(shape)])
 
     @property
     def curve_points(self) -> int:
@@ -122,7 +126,7 @@ def _all_labels(shape: Shape) -> tuple[str, ...]:
     return (*shape.labels, *on_curves)
 
 
-def _with_curves(shape: Shape) -> Shape:
+def with_curves_as_points(shape: Shape) -> Shape:
     kind = replace(shape.kind, points=_all_labels(shape))
     return replace(shape, points=np.vstack([shape.points, *shape.curves]), curves=(), kind=kind, visibility=None)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,10 +20,17 @@ from dfunnel.rows import Array
 from dfunnel.text import count
 
 Frame: TypeAlias = tuple[Size, int]  # an image's size and EXIF orientation
+ABSENT = -1  # the row of a shape whose image or part is not among the rows
 OUTSIDE = (
     "most of the marks lie outside their images; if they were made on larger copies, state those copies' size "
     "(in a table, as image_width and image_height)"
 )
+
+
+class Located(NamedTuple):
+    shape: Shape  # in its image's pixels, if that is readable
+    row: int = ABSENT
+    is_readable: bool = False  # as far as is known
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,15 @@ class Placed:
     rows: list[int] = field(default_factory=list)
     absent: list[Shape] = field(default_factory=list)  # whose images or parts are not among the rows
     unreadable: list[tuple[Shape, int]] = field(default_factory=list)  # whose images have no known size
+
+    @classmethod
+    def of(cls, located: Sequence[Located]) -> "Placed":
+        return cls(
+            [shape for shape, _, is_readable in located if is_readable],
+            [row for _, row, is_readable in located if is_readable],
+            [shape for shape, row, _ in located if row == ABSENT],
+            [(shape, row) for shape, row, is_readable in located if row != ABSENT and not is_readable],
+        )
 
     def __add__(self, other: "Placed") -> "Placed":
         return Placed(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -66,6 +82,7 @@ class ShapeMatcher:
     frame_of: Callable[[int], Frame | None]  # a row; None if it is unreadable
     is_lazy: bool = False  # whether to ask for a frame only if a shape cannot be placed without it
     reach: float = 1.0  # widths or heights from a box's centre, past which a shape is not that box's object
+    shares_empty: bool = False  # whether a shape with no marks and no part is on every part of its image
 
     @classmethod
     def of_results(
@@ -80,33 +97,38 @@ class ShapeMatcher:
         return cls(catalogue, images.parts, None if size else images.boxes, frame_of)
 
     def place(self, shapes: Sequence[Shape]) -> Placed:
-        placed, last_part = Placed(), max((shape.part for shape in shapes if not shape.file), default=WHOLE)
+        return Placed.of(self.locate(shapes))
+
+    def locate(self, shapes: Sequence[Shape]) -> list[Located]:
+        """In the shapes' order."""
+        last_part = max((shape.part for shape in shapes if not shape.file), default=WHOLE)
         files = self.catalogue.match({shape.file: shape.where for shape in reversed(shapes) if shape.file})
-        located: list[tuple[Shape, list[int], Frame | None]] = []
+        found: list[tuple[Shape, list[int], Frame | None]] = []
         for shape in shapes:
             file = files.get(shape.file) if shape.file else self._file_of_nameless(shape, last_part)
-            if not file or not (rows := self._rows(shape, file)):
-                placed.absent.append(shape)
-            elif self.is_lazy and shape.basis == PIXELS and not shape.size:
-                located.append((shape, rows, None))
-            elif frame := next(filter(None, map(self.frame_of, rows)), None):
-                located.append((shape if shape.file else replace(shape, file=file), rows, frame))
-            else:
-                placed.unreadable.append((shape, rows[0]))
+            rows = self._rows(shape, file) if file else []
+            frame = next(filter(None, map(self.frame_of, rows)), None) if self._needs_frame(shape) else None
+            found.append((replace(shape, file=file) if file and frame and not shape.file else shape, rows, frame))
         # The sizes of images on their sides show whether a tool ignored EXIF, and so also for those upside down.
-        ignores_exif = {shape.predates_exif(*frame) for shape, _, frame in located if frame} - {None} == {True}
-        for shape, rows, frame in located:
+        ignores_exif = {shape.predates_exif(*frame) for shape, _, frame in found if frame} - {None} == {True}
+        located = list[Located]()
+        for shape, rows, frame in found:
+            if not rows or (not frame and self._needs_frame(shape)):
+                located.append(Located(shape, rows[0] if rows else ABSENT))
+                continue
             shape = replace(shape, basis=STORED) if ignores_exif and shape.basis == PIXELS else shape
             shape = shape.in_pixels(*frame) if frame else shape
-            is_decided = shape.part != WHOLE or self.parts[rows[0]] == WHOLE
-            if (row := rows[0] if is_decided else self._nearest_box(shape, rows)) is None:
-                placed.absent.append(shape)
-            elif not (self.is_lazy or self.frame_of(row)):
-                placed.unreadable.append((shape, row))
-            else:
-                placed.shapes.append(shape)
-                placed.rows.append(row)
-        return placed
+            if shape.part != WHOLE or self.parts[rows[0]] == WHOLE:
+                rows = rows[:1]
+            elif not (self.shares_empty and shape.is_empty):
+                rows = [] if (nearest := self._nearest_box(shape, rows)) is None else [nearest]
+            located += [Located(shape, row, bool(self.is_lazy or self.frame_of(row))) for row in rows] or [
+                Located(shape)
+            ]
+        return located
+
+    def _needs_frame(self, shape: Shape) -> bool:
+        return not self.is_lazy or shape.basis != PIXELS or bool(shape.size)
 
     def _rows(self, shape: Shape, file: str) -> list[int]:
         """Those of its file that it may belong to."""

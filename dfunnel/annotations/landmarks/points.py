@@ -9,6 +9,7 @@ from dfunnel.rows import Array
 
 PLACEHOLDERS = (0, -1, -9, -99, -999, -9999)  # as both x and y, each stands for a missing point
 MAX_COORDINATE = 1e9
+DECIMALS = 6  # that points are written with: as many as digitising programs give, so that theirs come back unchanged
 
 
 def as_points(values: Any) -> Array:
@@ -54,4 +55,4 @@ def parse_point(line: str, where: str) -> list[float]:
 
 
 def point_lines(points: Array, missing: str) -> list[str]:
-    return [f"{x:.4f} {y:.4f}" if x == x else missing for x, y in points.tolist()]
+    return [f"{x:.{DECIMALS}f} {y:.{DECIMALS}f}" if x == x else missing for x, y in points.tolist()]

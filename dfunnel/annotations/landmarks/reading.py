@@ -26,15 +26,18 @@ _OTHERS = (".tps", ".json", ".xml", ".slp")
 _NOT_LABELS = re.compile(r"(.*/)?(classes|readme.*|licen[sc]e|train|val|valid|test)\.txt", re.IGNORECASE)
 
 
-def read_landmarks(location: Location, catalogue: Catalogue | None = None, wanted: str = "") -> Landmarks:
-    """Of a file, or of a folder's files. `catalogue` and `wanted` are as in `Source`."""
+def read_landmarks(
+    location: Location, catalogue: Catalogue | None = None, wanted: str = "", bare: bool = False
+) -> Landmarks:
+    """Of a file, or of a folder's files. `catalogue`, `wanted` and `bare` are as in `Source`."""
     catalogue, is_folder = catalogue or Catalogue([]), location.is_folder() or location.suffix in (".yaml", ".yml")
     require(location.exists(), f"{location} does not exist")
     folder = location if location.is_folder() else location.parent
     files = _files_in(folder) if is_folder else [location.name]
     places = [folder / file for file in files] if is_folder else [location]
     sources = [
-        Source(*each, catalogue, wanted) for each in zip(places, _image_names(folder, files, catalogue), strict=True)
+        Source(*each, catalogue, wanted, bare)
+        for each in zip(places, _image_names(folder, files, catalogue), strict=True)
     ]
     require(sources, f"{location} holds no landmark files; {FORMATS}")
 
@@ -48,7 +51,10 @@ def read_landmarks(location: Location, catalogue: Catalogue | None = None, wante
     shapes = [shape for part in parts for shape in part.shapes]
     if parts[0].format in (labelme.FORMAT, cvat.FORMAT) or (len(parts) > 1 and parts[0].format == table.FORMAT):
         shapes = with_common_names(shapes)
-    require(not all(shape.is_empty for shape in shapes), f"{location} holds no {wanted or 'annotations'}")
+    may_be_bare = bare and (parts[0].format == table.FORMAT or any(shape.columns or shape.scale for shape in shapes))
+    require(
+        may_be_bare or not all(shape.is_empty for shape in shapes), f"{location} holds no {wanted or 'annotations'}"
+    )
     notes = tuple({note: None for part in parts for note in part.notes})
     landmarks = replace(parts[0], shapes=shapes, notes=notes)
     landmarks.require_equal_counts()
@@ -130,7 +136,8 @@ def _read_texts(sources: list[Source], folder: Location) -> list[Landmarks]:
 
 def _find_table(source: Source) -> TextTable | None:
     found = find_table(source.location, lambda titles: deeplabcut.is_header(titles) or table.is_header(titles))
-    return found or find_table(source.location, table.is_header, separators=" ")
+    found = found or find_table(source.location, table.is_header, separators=" ")
+    return found or (find_table(source.location, table.is_bare_header) if source.bare else None)
 
 
 def _read_table(source: Source) -> Landmarks:

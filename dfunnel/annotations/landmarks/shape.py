@@ -57,6 +57,21 @@ class Shape:
         return self.kind.points if self.kind.points and len(self.points) else numbered(len(self.points))
 
     @property
+    def known(self) -> Array:
+        """Which points have a place."""
+        return np.asarray(np.isfinite(self.points[:, 0]))
+
+    @property
+    def total(self) -> int:
+        """Its points, with those on its curves."""
+        return len(self.points) + sum(map(len, self.curves))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its coordinates can be understood without its image's size."""
+        return self.basis in (PIXELS, STORED)
+
+    @property
     def is_empty(self) -> bool:
         """Such a shape only says that its image was looked at."""
         return not (len(self.points) or self.curves or self.polygons or self.mask) and self.box is None

@@ -22,10 +22,11 @@ from dfunnel.annotations.landmarks.points import as_points
 from dfunnel.annotations.landmarks.shape import FRACTIONS, PIXELS, VISIBLE, Kind, Shape, stated_size
 from dfunnel.errors import Refusal, require
 from dfunnel.files.names import WHOLE
-from dfunnel.files.tables import Rows, TextTable
+from dfunnel.files.tables import FILE_COLUMNS, Rows, TextTable
 from dfunnel.rows import Array
 
 FORMAT = "csv"
+SCALE = "scale"  # the title of the real length of a pixel
 WANTED = "columns such as nose_x and nose_y, X1 and Y1, x and y, or a box's xmin, ymin, xmax and ymax"
 _COORDINATE = re.compile(r"(?P<name>.+)[_.](?P<axis>[xy])|(?P<first>[xy])_?(?P<number>\d+)")
 _UNIT = re.compile(r"[_.]?[(\[]?(px|pixels?)[)\]]?$", re.IGNORECASE)
@@ -37,6 +38,11 @@ _SUMMARY = ["Mean", "SD", "Min", "Max"]  # the last rows of a table that Fiji ha
 def is_header(titles: list[str]) -> bool:
     has_pairs = sum(bool(_coordinate(title)) for title in titles) > 1 or _loose_pairs(titles)
     return bool(has_pairs or {"x", "y"} <= set(titles) or BoxColumns.among(titles))
+
+
+def is_bare_header(titles: list[str]) -> bool:
+    """Of a table that gives its images only IDs or scales."""
+    return sum((any(title in FILE_COLUMNS for title in titles), "id" in titles, SCALE in titles)) > 1
 
 
 class _Reader:
@@ -56,7 +62,8 @@ class _Reader:
             return Landmarks([], FORMAT)
         boxes, basis = self._boxes()
         pairs = self._pairs(has_boxes=boxes is not None)
-        shapes = self._by_object(pairs, boxes, basis) if pairs or boxes is not None else self._by_point()
+        is_by_object = pairs or boxes is not None or (self.source.bare and not is_header(table.columns))
+        shapes = self._by_object(pairs, boxes, basis) if is_by_object else self._by_point()
         table.require_plain_numbers()
         others = [title if column in self.free else "" for column, title in enumerate(table.columns)]
         columns = {at for pair in _loose_pairs(others, 0).values() for at in pair}

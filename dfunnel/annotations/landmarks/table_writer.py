@@ -1,6 +1,7 @@
 """Write annotations as a CSV with a row to an object."""
 
 import json
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ import numpy as np
 from dfunnel.annotations.landmarks.box_columns import START, from_box
 from dfunnel.annotations.landmarks.document import Landmarks
 from dfunnel.annotations.landmarks.shape import Shape
-from dfunnel.annotations.landmarks.table import FORMAT
+from dfunnel.annotations.landmarks.table import FORMAT, SCALE
 from dfunnel.files.names import WHOLE
-from dfunnel.files.tables import cell, csv_bytes
+from dfunnel.files.tables import cell, csv_bytes, plain_title
 from dfunnel.rows import Array
 from dfunnel.text import file_cell, is_formula, text_cell
 
@@ -30,25 +31,30 @@ def write(landmarks: Landmarks) -> memoryview:
     has_classes = not layout.get("has_classes") and any(shape.kind.name for shape in shapes)
 
     def others_of(shape: Shape) -> dict[str, Any]:
-        known = {"category": shape.kind.name if has_classes else None, "area": shape.area, "scale": shape.scale}
+        known = {"category": shape.kind.name if has_classes else None, "area": shape.area, SCALE: shape.scale}
         return shape.columns | {key: value for key, value in known.items() if value is not None}
 
-    others, taken = list({title: None for shape in shapes for title in others_of(shape)}), {*map(str.lower, header)}
+    others, taken = list({title: None for shape in shapes for title in others_of(shape)}), {*map(plain_title, header)}
 
     def row(shape: Shape, points: Array) -> list[str]:
         box = [np.nan] * 4 if shape.box is None else shape.box.tolist()
         numbers = [*from_box(form, box) * bool(box_titles), *box[2:] * bool(sides), *points.ravel().tolist()]
         numbers += (shape.size or [np.nan] * 2) if size else []
         part, values = ["" if shape.part == WHOLE else str(shape.part)] * has_parts, others_of(shape)
-        texts = (_text(values.get(title, "")) for title in others)
+        texts = (as_text(values.get(title, "")) for title in others)
         return [file_cell(shape.file), *part, *(cell(round(number, 4)) for number in numbers), *texts]
 
-    header += [text_cell(f"given_{title}" if title.lower() in taken else title) for title in others]
+    header += [own_title(title, taken) for title in others]
     pairs = zip(shapes, all_points, strict=True)
     return csv_bytes(header, (row(shape, points) for shape, points in pairs if shape.columns or not shape.is_empty))
 
 
-def _text(value: Any) -> str:
+def own_title(title: str, taken: Container[str]) -> str:
+    """For a user's column, beside dfunnel's lower-case titles."""
+    return text_cell(f"given_{title}" if plain_title(title) in taken else title)
+
+
+def as_text(value: Any) -> str:
     return text_cell(
         value if isinstance(value, str) else cell(value) if isinstance(value, float) else json.dumps(value)
     )

@@ -8,6 +8,7 @@ from dfunnel.annotations.landmarks.document import Landmarks, Source
 from dfunnel.annotations.landmarks.points import as_points, parse_number, parse_point, point_lines
 from dfunnel.annotations.landmarks.shape import UPWARD, Shape, upward
 from dfunnel.errors import Refusal, require
+from dfunnel.files.names import output_names, stem
 from dfunnel.geometry.matrices import move
 from dfunnel.rows import Array
 from dfunnel.text import printable
@@ -52,22 +53,29 @@ def _block(lines: Iterator[tuple[str, str]], announced: str, where: str) -> Arra
 def _shape(where: str, points: Array, curves: list[Array], fields: dict[str, str], scale: float | None = None) -> Shape:
     file = fields.pop("IMAGE", "") or fields.get("ID", "")
     outlines = tuple(curve for curve in curves if len(curve))
-    return Shape(file, points, where, basis=UPWARD, scale=scale, curves=outlines, columns=fields)
+    return Shape(
+        file, points, where, basis=UPWARD, scale=scale, curves=outlines, columns=fields, extras={FORMAT: {*fields}}
+    )
 
 
 def write(landmarks: Landmarks) -> bytes:
-    lines, is_tps = [], landmarks.format == FORMAT
-    for number, shape in enumerate(shape for shape in landmarks.shapes if is_tps or len(shape.points) or shape.curves):
+    """A specimen with no ID gets its image's name, since geomorph can name specimens by their IDs."""
+    shapes = [shape for shape in landmarks.shapes if landmarks.format == FORMAT or len(shape.points) or shape.curves]
+    lines, names = [], output_names([shape.file for shape in shapes], [shape.part for shape in shapes], f".{FORMAT}")
+    for shape, name in zip(shapes, names, strict=True):
         assert shape.size is not None
         flip = upward(shape.size)
         lines += [f"LM={len(shape.points)}", *point_lines(move(flip, shape.points), "-1 -1")]
         lines += [f"CURVES={len(shape.curves)}"] * bool(shape.curves)
         for curve in shape.curves:
             lines += [f"POINTS={len(curve)}", *point_lines(move(flip, curve), "-1 -1")]
-        kept = {
-            key.upper(): value for key, value in shape.columns.items() if is_tps or key.upper() in ("ID", "COMMENT")
-        }
-        fields = {"IMAGE": shape.file, "ID": str(number), **kept}
+        keys = {
+            "ID",
+            "COMMENT",
+            *shape.extras.get(FORMAT, ()),
+        }  # other programs stumble over fields that they do not know
+        kept = {key.upper(): value for key, value in shape.columns.items() if key.upper() in keys and value != ""}
+        fields = {"IMAGE": shape.file, "ID": stem(name), **kept}
         lines += [printable(f"{key}={value}") for key, value in fields.items()]
         lines += [] if shape.scale is None else [f"SCALE={shape.scale:.10g}"]
     return "".join(f"{line}\r\n" for line in lines).encode()
