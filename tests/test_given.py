@@ -97,6 +97,8 @@ def test_conflicts_are_refused_with_their_cause(folder, truth, digitised, true, 
         examples(folder, truth, other)
     with pytest.raises(Refusal, match=r"has 15 landmarks, but .*c.tps, line 1 has 14"):
         examples(folder, digitised, write(tmp_path / "c.tps", record("001.png", true[1, 1:])))
+    with pytest.raises(Refusal, match="line 2: the scale '2 mm' is not a pixel's length"):
+        examples(folder, digitised, write(tmp_path / "d.csv", "file,scale\n001.png,2 mm\n"))
 
 
 @pytest.mark.parametrize("boxed", [False, True])
@@ -173,6 +175,7 @@ def test_the_tps_keeps_its_specimens_in_their_order(fitted):
     assert found["007"]["xy"] == [[-1, -1]] * 15 and found["006"]["xy"][2:] == [[-1, -1]] * 13
     assert found["006"]["xy"][:2] == found["part"]["xy"][:2] == found["absent"]["xy"][:2]
     assert "could not fit 3 given records" in said and "missing points for 2 poor fits" in said
+    assert "2 in pts, 1 in tps" in said
 
 
 def test_every_export_has_missing_points_for_a_poor_fit(fitted):

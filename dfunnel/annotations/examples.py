@@ -60,7 +60,7 @@ class Examples:
         examples = _checked(images, rows, points, kind.points, joined, scales)
         has_curves = any(record.shape.curves for record in known.records)
         notes = [f"left out the curves, which need equally many points in each example, and {MAX_LANDMARKS} at most"]
-        return replace(examples, notes=(*known.notes, *placed.notes, *examples.notes, *notes * has_curves))
+        return replace(examples, notes=(*placed.notes, *examples.notes, *notes * has_curves))
 
     @classmethod
     def from_array(cls, images: Collection, points: Array, segments: Location | ArrayLike | None = None) -> "Examples":

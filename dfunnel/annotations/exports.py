@@ -43,13 +43,7 @@ class Export:
         if self.given is None:
             return notes
         if unfitted := [shape for shape, is_fitted in self._shapes if not is_fitted]:
-            holding = [name for name in formats if all(_can_hold(shape, name) for shape in unfitted)]
-            lacking = [name for name in formats if name not in holding]
-            what = f"could not fit {count(len(unfitted), 'given record')} whose image or part is absent or unreadable"
-            fates = [f"they are kept as given in the {', '.join(holding)} export"] * bool(holding)
-            fates += [f"the {', '.join(lacking)} export lacks points that need the image's size"] * bool(lacking)
-            fates = fates or ["an --export in their own format would keep them"]
-            notes.append("; ".join([f"{what}, such as {unfitted[0].file or unfitted[0].where}", *fates]))
+            notes.append(_of_unfitted(unfitted, formats))
         unscaled = sum(shape.scale is None for shape, _ in self._shapes) if tps.FORMAT in formats else 0
         if 0 < unscaled < len(self._shapes):
             notes.append(f"the .tps has no scale for {count(unscaled, 'specimen')}, so geomorph will scale none")
@@ -91,6 +85,15 @@ class Export:
                 entries.append((slot, shape_at(at, record) if is_readable[at] else unfitted(record), is_readable[at]))
         entries += [(at, shape_at(at, None), True) for at in np.flatnonzero(is_readable).tolist() if at not in taken]
         return [(shape, is_fitted) for _, shape, is_fitted in sorted(entries, key=lambda entry: entry[0])]
+
+
+def _of_unfitted(shapes: list[Shape], formats: tuple[str, ...]) -> str:
+    what = f"could not fit {count(len(shapes), 'given record')} whose image or part is absent or unreadable"
+    lost = {name: sum(not _can_hold(shape, name) for shape in shapes) for name in formats}
+    gaps = ", ".join(f"{number:,} in {name}" for name, number in lost.items() if number)
+    fate = "the exports keep them" if formats else "an --export in their own format would keep them"
+    exception = f", but for the points that need the image's size: those of {gaps}" * bool(gaps)
+    return f"{what}, such as {shapes[0].file or shapes[0].where}; {fate}{exception}"
 
 
 def _can_hold(shape: Shape, format: str) -> bool:

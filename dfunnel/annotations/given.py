@@ -28,7 +28,6 @@ class Given:
     curves: tuple[int, ...] = ()
     source: Landmarks = field(default_factory=lambda: Landmarks([]))
     files: Sequence[Location] = ()
-    notes: tuple[str, ...] = ()
 
     @classmethod
     def read(
@@ -53,7 +52,7 @@ class Given:
                 records.append(record)
             elif len(shape.points) or shape.curves or shape.columns or shape.scale:
                 records.append(record._replace(row=ABSENT))
-        return cls(points, records, known.curves, known.source, files, known.notes)
+        return cls(points, records, known.curves, known.source, files)
 
     @classmethod
     def from_array(cls, images: Collection, points: Array, names: tuple[str, ...]) -> "Given":

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import TypeAlias
 
 from dfunnel.annotations.corrections import corrected, pairs
@@ -31,7 +30,6 @@ class LandmarkFiles:
 
     locations: Sequence[Location]
     documents: list[Landmarks]
-    notes: tuple[str, ...]
 
     @classmethod
     def read(
@@ -45,15 +43,7 @@ class LandmarkFiles:
             each.of_category(category if has_classes or not (any(classed) or has_boxes) else None)
             for each, has_classes in zip(documents, classed, strict=True)
         ]
-        plain = [_with_plain_columns(each.of_one_kind(), titles) for each in chosen]
-        unread = (
-            f"{shape.where}: the scale {value!r} is not a number above 0, so it is not used"
-            for each in plain
-            for shape in each.shapes
-            for title, value in shape.columns.items()
-            if title.casefold() == SCALE
-        )
-        return cls(locations, plain, tuple(islice(unread, 1)))
+        return cls(locations, [_with_plain_columns(each.of_one_kind(), titles) for each in chosen])
 
     def require_marks(self) -> None:
         is_bare = all(shape.is_empty for each in self.documents for shape in each.shapes)
@@ -100,7 +90,7 @@ class LandmarkFiles:
         is_as_first = first is not None and orders[_labelling(first)] == [*range(len(common))]
         extras = {key: value for key, value in source.extras.items() if is_as_first or key not in _OF_POINTS}
         source = Landmarks([], source.format, extras)
-        return Known(records, Kind("", names or common, segments), curves, source, self.notes)
+        return Known(records, Kind("", names or common, segments), curves, source)
 
 
 @dataclass(frozen=True)
@@ -109,7 +99,6 @@ class Known:
     kind: Kind  # the points' names, and their segments
     curves: tuple[int, ...]  # how many of the last points were on each curve
     source: Landmarks  # the first file's format and extras, with no shapes
-    notes: tuple[str, ...]
 
     def marked(self, least: int) -> Placed:
         """The records with at least so many points."""
@@ -172,23 +161,17 @@ def _with_plain_columns(landmarks: Landmarks, titles: dict[str, str]) -> Landmar
     is_distinct, scale = len({*first.values()}) == len(first), next((t for t in own if t.casefold() == SCALE), None)
     if scale is None and all(title == spelled for title, spelled in first.items()):
         return landmarks
-    shapes = []
-    for shape in landmarks.shapes:
-        length = _length(str(shape.columns.get(scale or "", "")))
-        columns = {
-            first[title] if is_distinct else title: value
-            for title, value in shape.columns.items()
-            if title != scale or length == 0
-        }
-        shapes.append(replace(shape, columns=columns, scale=length or shape.scale))
-    return replace(landmarks, shapes=shapes)
+
+    def plain(shape: Shape) -> Shape:
+        columns = {first[t] if is_distinct else t: value for t, value in shape.columns.items() if t != scale}
+        return replace(shape, columns=columns, scale=_scale(shape.columns.get(scale or ""), shape.where) or shape.scale)
+
+    return replace(landmarks, shapes=[*map(plain, landmarks.shapes)])
 
 
-def _length(text: str) -> float | None:
-    """None for an empty cell, and 0 for one that holds no length."""
+def _scale(cell: object, where: str) -> float | None:
+    """None for an empty cell."""
     with suppress(Refusal):
-        if math.isnan(value := parse_number(text or "nan", "")):
-            return None
-        if 0 < value < math.inf:
-            return value
-    return 0
+        if not ((value := parse_number(str(cell or 0), where)) < 0 or math.isinf(value)):
+            return value if value > 0 else None
+    raise Refusal(f"{where}: the scale {cell!r} is not a pixel's length; give a plain number, or rename the column")

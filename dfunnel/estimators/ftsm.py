@@ -80,7 +80,7 @@ class FTSM(Estimator):
         model, listing, given = self._model(), self._list(images, boxes), None
         if files := _files(landmarks):
             given = Given.read(listing.images, files, model.names, self.category)
-            for note in (*given.notes, *Placed.of(given.records).notes):
+            for note in Placed.of(given.records).notes:
                 warnings.warn(note, stacklevel=2)
         elif landmarks is not None:
             given = Given.from_array(listing.images, np.asarray(landmarks, float), model.names)

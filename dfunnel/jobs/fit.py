@@ -140,9 +140,7 @@ class FitJob(Job[LandmarkModel, Fits]):
         given, rows, formats = self.given, plan.batch.rows, self.options.export
         kind = Kind("", model.names, tuple(map(tuple, model.pose.segments.tolist())))
         export = Export(kind, images, results, rows, given)
-        summary = summarise(
-            images, results, [*self.listing.notes, *(given.notes if given else ()), *export.notes(formats)]
-        )
+        summary = summarise(images, results, [*self.listing.notes, *export.notes(formats)])
         if not output.keeps(REPORT):
             output.write({REPORT: fit_report(session.engine, model, images, results, summary)})
         for name in formats:
