@@ -45,12 +45,12 @@ def write_results(
             numbers = np.column_stack([column[span].reshape(len(column[span]), -1) for column in columns]) + 0.0
             numbers[is_lost[span, None] & ~is_kept] = np.nan
             cells = [
-                "".join(f",{_quoted(text)}" for text in row)
+                "".join(f",{quoted(text)}" for text in row)
                 for row in zip(*(c[span] for c in texts.values()), strict=True)
             ]
             lines = [
-                _quoted(file_cell(str(key)))
-                + ("" if brief else f",{status},{_quoted(printable(reason)) if reason else ''}")
+                quoted(file_cell(str(key)))
+                + ("" if brief else f",{status},{quoted(printable(reason)) if reason else ''}")
                 + (text.replace("nan", "") if status == UNREADABLE else text)
                 + others
                 + ("" if not parts else "," if part == WHOLE else f",{part}")
@@ -67,6 +67,6 @@ def write_results(
             file.write("\r\n".join([*lines, ""]).encode())
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """Semicolons and tabs too, so that no spreadsheet cuts a name into a formula."""
     return '"' + text.replace('"', '""') + '"' if _SPECIAL.search(text) else text
