@@ -5,9 +5,10 @@ import io
 import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TextIO, TypeAlias, cast
 
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
@@ -28,7 +29,7 @@ class TextTable:
     titles: list[str]  # as they were typed
     header_line: int
     separator: str
-    _text: io.StringIO
+    _text: TextIO
     _is_padded: bool  # whether spaces follow the separators
 
     def __post_init__(self) -> None:
@@ -52,7 +53,8 @@ class TextTable:
     @property
     def has_spaced_cells(self) -> bool:
         """Whether reading a column verbatim could differ."""
-        separator, text = re.escape(self.separator), self._text.getvalue()
+        self._text.seek(0)
+        separator, text = re.escape(self.separator), self._text.read()
         return bool(re.search(rf'(?:[\n\r{separator}]"?) | "?[\n\r{separator}]|"(?:\./)?[\r\n\t]|[\r\n\t]"', text))
 
     def above(self) -> list[list[str]]:
@@ -135,7 +137,12 @@ def find_table(
     location: Location, is_header: Callable[[list[str]], object], separators: str = SEPARATORS
 ) -> TextTable | None:
     """The table below the first line that `is_header` accepts, given lower-case titles."""
-    text = location.text()
+    return _table_in(location, location.text(), is_header, separators)
+
+
+def _table_in(
+    location: Location, text: io.StringIO, is_header: Callable[[list[str]], object], separators: str
+) -> TextTable | None:
     for number, line in enumerate(islice(text, TITLE_LINES), 1):
         for separator in sorted(separators, key=line.count, reverse=True):
             start = line[: csv.field_size_limit()].rstrip("\r\n")
@@ -159,6 +166,16 @@ def read_table(location: Location, is_header: Callable[[list[str]], object], wan
     if table is None:
         raise Refusal(f"{location}: none of its first lines is a header with {wanted}")
     return table
+
+
+@contextmanager
+def stream_table(location: Location, is_header: Callable[[list[str]], object], wanted: str) -> Iterator[TextTable]:
+    """As `read_table`, for a table that may be too large for the memory. Its rows can be read while it is open."""
+    with io.TextIOWrapper(cast(BinaryIO, location.open()), "utf-8-sig", "surrogateescape", newline="") as text:
+        start = io.StringIO("".join(islice(text, TITLE_LINES + 1)), newline="")
+        if (table := _table_in(location, start, is_header, SEPARATORS)) is None:
+            raise Refusal(f"{location}: none of its first lines is a header with {wanted}")
+        yield replace(table, _text=text)
 
 
 def read_file_list(location: Location, suffixes: Collection[str]) -> list[str]:
