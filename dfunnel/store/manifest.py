@@ -13,6 +13,7 @@ from dfunnel.files.walk import RECORD, is_litter
 
 MANIFEST = ".written"
 METADATA = "zarr.json"
+CORRECTIONS = "corrections.csv"  # what `review` saves. It is the user's, so it is never listed, and never in the way.
 _ZARR_FILE = re.compile(r"([^/]+)/(?:.+/)?(?:zarr\.json|c(?:[./]\d+)+)")
 
 

@@ -11,6 +11,7 @@ from dfunnel.files.location import PARTIAL, Location
 from dfunnel.files.walk import RECORD
 from dfunnel.store.lease import LEASE, Lease
 from dfunnel.store.manifest import (
+    CORRECTIONS,
     MANIFEST,
     METADATA,
     Manifest,
@@ -207,7 +208,7 @@ def open_output(folder: Location, record: Record, overwrite: bool, inputs: Itera
 
 
 def _require_unused(folder: Location) -> None:
-    names = [name for name in folder.children() if not is_leftover(name) and name != LEASE]
+    names = [name for name in folder.children() if not is_leftover(name) and name not in (LEASE, CORRECTIONS)]
     if SCRATCH in names:
         is_plain = (folder / SCRATCH).is_folder() and not os.path.islink((folder / SCRATCH).path)
         require(is_plain, in_the_way(folder / SCRATCH))
