@@ -320,6 +320,25 @@ def evaluate(
 
 
 @app.command()
+def review(
+    folder: Annotated[
+        str, Argument(metavar="RUN|FIT|MODEL", help="What a job wrote; or a new folder, to mark the first examples.")
+    ],
+    images: o.Images,
+    boxes: o.Boxes = None,
+    category: o.Category = None,
+    port: Annotated[int, Option(metavar="N", help="On 127.0.0.1. Default: any free one.", show_default=False)] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's address.")] = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Look through results in a browser, and correct or mark landmarks."""
+    from dfunnel.cli.reviewing import run_review
+    from dfunnel.review.review import Arguments
+
+    run_review(Arguments(folder, images, boxes, category), port, not no_browser, quiet)
+
+
+@app.command()
 def info(path: Annotated[str, Argument(metavar="PATH", help="A run, a funnel or a model.")]) -> None:
     """Describe a run or a model, finished or not."""
     from dfunnel.cli.describing import describe
