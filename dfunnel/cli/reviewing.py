@@ -17,6 +17,7 @@ from dfunnel.text import count
 def run_review(arguments: Arguments, port: int, browser: bool, quiet: bool) -> None:
     sockets = listen(port)  # first, so that a port in use costs no waiting
     try:
+        tell(["Reading the results, and listing the images."], quiet)
         review = Review(arguments)
         asyncio.run(_until_stopped(review, sockets, browser and _has_desktop(), quiet))
     finally:

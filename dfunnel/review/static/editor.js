@@ -31,6 +31,7 @@ export class Editor {
   #row = null; // the one that was last asked for
   #dragged = null;
   #pictures = new Map(); // promises, by row: the open one and the next
+  #loading = Promise.resolve();
 
   /** `onChange` is called whenever what is shown changes; `onSaved`, with the entry of any image that was saved. */
   constructor(onChange, onSaved) {
@@ -62,6 +63,7 @@ export class Editor {
   async open(row) {
     if (row === this.#row && this.isReady) return;
     this.#row = row;
+    this.prepare(row);
     $("#stage").ariaBusy = true;
     const { image = null, fault } = await this.#picture(row);
     if (row !== this.#row) return;
@@ -185,12 +187,14 @@ export class Editor {
     this.onChange();
   }
 
+  /** Pictures load one at a time, so those that a held key has already passed are never decoded. */
   #picture(row) {
+    const load = async () => (row === this.#row || this.#pictures.has(row) ? { image: await picture(row) } : {});
     const failed = (error) => {
       this.#pictures.delete(row);
       return { fault: error.message };
     };
-    if (!this.#pictures.has(row)) this.#pictures.set(row, picture(row).then((image) => ({ image }), failed));
+    if (!this.#pictures.has(row)) this.#pictures.set(row, (this.#loading = this.#loading.then(load).catch(failed)));
     return this.#pictures.get(row);
   }
 }
