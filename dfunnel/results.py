@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from dfunnel.geometry.coverage import covering_order
 from dfunnel.geometry.warp import Warp
 from dfunnel.rows import Array, Table, spread
 from dfunnel.text import count
@@ -13,6 +14,7 @@ from dfunnel.text import count
 OK, POOR, UNREADABLE = STATUSES = "ok", "poor", "unreadable"
 BLANK = "it is blank"
 FEW_OK = 0.25  # of the readable images: with fewer `ok`, they do not show what the funnel was learned from
+MAX_ERROR = 0.15  # object sizes, that the points of an `ok` fit may be expected to be off
 GOOD_SHARE = 0.8  # of the images: with fewer `ok`, a job needs its user's attention
 
 
@@ -84,6 +86,16 @@ class Fits(Results):
     S_text: Array
     dffs: Array  # the distance from the texture subspace
     iterations: Array  # pose steps that were accepted
+    errors: Array  # (N, L): each point's expected error in pixels; NaN if the model was not cross-validated
+    example: Array  # whether the model learned from this image
+    worth: Array  # how much there is to learn from it alone; NaN for nothing
+
+    @property
+    def priority(self) -> Array:
+        """1 for the image most worth marking next; NaN for those that are not."""
+        order, ranks = covering_order(self.worth, self.example, self.gamma, self.alpha), np.full(len(self), np.nan)
+        ranks[order] = np.arange(1, len(order) + 1)
+        return ranks
 
 
 class Choice(StrEnum):
@@ -111,6 +123,11 @@ class Summary:
     views_wanted: int = 1
     scales: list[float] = field(default_factory=list)  # the 5th and 95th percentiles, if images were rescaled
     landmarks: int = 0  # that a model learned
+    unmarked: int = 0  # images that it learned from, besides its examples
+    error: float | None = None  # its cross-validated one, in % of the object's size
+    shape_slope: float | None = None  # of the fitted shapes on the marked ones
+    suspects: int = 0  # among its examples
+    suspicions: list[list[str]] = field(default_factory=list)  # the name and the reason of the first few
     notes: list[str] = field(default_factory=list)  # for people only
 
     @property
@@ -120,7 +137,8 @@ class Summary:
 
     @property
     def worked(self) -> bool:
-        return not self.advice and self.counts.get(OK, 0) >= GOOD_SHARE * sum(self.counts.values())
+        is_sound = not self.advice and not self.suspects and (self.error or 0) < 100 * MAX_ERROR
+        return is_sound and self.counts.get(OK, 0) >= GOOD_SHARE * sum(self.counts.values())
 
 
 def tally(counts: dict[str, int]) -> str:

@@ -6,6 +6,7 @@ from dfunnel.errors import require, require_choice, require_range
 
 FAMILIES = ("translation", "rigid", "similarity", "affine")
 FEATURES = ("auto", "sift", "intensity", "dino")
+FTSM_FEATURES = ("auto", "sift", "dino")
 FILLS = ("black", "white", "grey", "edge", "reflect")
 FORMATS = ("png", "tiff", "zarr", "stack")
 INTERPOLATIONS = ("auto", "nearest", "linear")
@@ -109,6 +110,17 @@ class FtsmSettings:
         require_range("kt", self.kt, 0.0, 1e6)
         require(self.ks + self.kt > 0, "ks and kt cannot both be 0")
         require_range("seed", self.seed, 0, MAX_SEED)
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """What a landmark model may read."""
+
+    features: str = "auto"
+    weights: str | None = None  # the network's: a path, or a name on the hub
+
+    def __post_init__(self) -> None:
+        require_choice("features", self.features, FTSM_FEATURES)
 
 
 @dataclass(frozen=True)

@@ -160,45 +160,5 @@ def dense(folder: Path) -> None:
         row(case, *(f"{each['error']}; {each['pck10']}" for each in scores), trip)
 
 
-def landmarks(folder: Path) -> None:
-    """FTSM, trained on each set's own examples."""
-    for name in ("poses", "wild"):
-        dfunnel(
-            "ftsm",
-            "train",
-            DATA / name / "train/images",
-            "--landmarks",
-            DATA / name / "train/landmarks.csv",
-            out=folder / f"{name}-model",
-        )
-    (folder / "forty.csv").write_text("\n".join((DATA / "wings/landmarks.csv").read_text().splitlines()[:41]))
-    dfunnel("ftsm", "train", DATA / "wings/images", "--landmarks", folder / "forty.csv", out=folder / "wings-model")
-    for case in ("poses/test", "poses/test --matcher edges", "wild/test", "wild/loose", "wings"):
-        name, *options = case.split()
-        dfunnel(
-            "ftsm",
-            "fit",
-            folder / f"{name.partition('/')[0]}-model",
-            DATA / name / "images",
-            *options,
-            out=folder / "fit",
-        )
-        row(
-            case, score("landmarks", name, folder / "fit/landmarks.csv", images(name)[40:] if name == "wings" else None)
-        )
-    for model, name in (
-        ("wild", "cars"),
-        ("wild", "wild/test"),
-        ("wild", "faces"),
-        ("poses", "cars"),
-        ("poses", "poses/test"),
-    ):
-        dfunnel("ftsm", "fit", folder / f"{model}-model", DATA / name / "images", out=folder / "fit")
-        row(
-            f"{name} under the {model} model: % poor",
-            100 * float(np.mean([each["status"] == "poor" for each in rows(folder / "fit/landmarks.csv")])),
-        )
-
-
 if __name__ == "__main__":
-    choose({section.__name__: section for section in (congealing, variants, verdicts, photographs, dense, landmarks)})
+    choose({section.__name__: section for section in (congealing, variants, verdicts, photographs, dense)})

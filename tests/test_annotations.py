@@ -238,4 +238,4 @@ def test_marks_that_miss_their_images_are_refused(run, folder, drawn, tmp_path):
         ("evaluate", run, "--landmarks", source),
         ("ftsm", "train", folder, "--landmarks", source, "-o", tmp_path / "model"),
     ):
-        assert "lie outside their images" in refusal(*command)
+        assert ("about 4" if "train" in command else "lie outside their images") in refusal(*command)

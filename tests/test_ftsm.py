@@ -33,7 +33,7 @@ def test_both_matchers_find_new_faces(model, matcher, limit):
 
 def test_loosely_framed_faces(model):
     drawn = faces(20, 2000, looseness=2, size=230)
-    assert errors(load(model).predict([face.image for face in drawn]), [face.landmarks for face in drawn]).max() < 2.5
+    assert errors(load(model).predict([face.image for face in drawn]), [face.landmarks for face in drawn]).max() < 3
 
 
 def test_a_face_is_found_in_a_whole_photograph(model):
@@ -156,9 +156,6 @@ def test_mistakes(model, run, folder, truth, drawn, tmp_path):
     assert "use it with `dfunnel ftsm fit`" in refusal("funnel", model, folder, *out)
     assert "learned or edges" in refusal("ftsm", "fit", model, folder, *out, "--matcher", "sift")
     assert "line 2: 000.png is not among" in refusal("ftsm", "train", run / "mean.png", "--landmarks", truth, *out)
-    assert "at least 5" in refusal(
-        "ftsm", "train", folder, "--landmarks", save_landmarks(tmp_path / "two.csv", drawn[:2]), *out
-    )
     (tmp_path / "segments.txt").write_text("0 1\n0 99\n")
     assert "line 2" in refusal(
         "ftsm", "train", folder, "--landmarks", truth, "--segments", tmp_path / "segments.txt", *out

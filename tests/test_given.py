@@ -118,10 +118,10 @@ def test_one_of_several_objects_is_corrected(drawn, true, tmp_path, boxed):
     assert found.scales.tolist() == [1, 2, 3, 4, 5, 6]
 
 
-def test_the_commands_take_every_file(folder, digitised, true, tmp_path):
+def test_the_commands_take_every_file(few, digitised, true, tmp_path):
     later = write_table(tmp_path / "b.csv", [("006.png", true[6])])
     both = ["--landmarks", digitised, "--landmarks", later]
-    assert "from 7 examples" in dfunnel("ftsm", "train", folder, *both, "-o", tmp_path / "model").err
+    assert "from 7 examples" in dfunnel("ftsm", "train", few, *both, "-o", tmp_path / "model").err
     assert load(tmp_path / "model").names_ == NAMES
 
 

@@ -380,7 +380,13 @@ def test_saving_replaces_only_the_models_own_files(model, run, few, drawn, tmp_p
     other = load(os.path.dirname(__file__) + "/stored/1/model.zarr")
     other.save(folder)
     other.save(tmp_path / "fresh")
-    assert contents(folder).keys() == {*contents(tmp_path / "fresh"), "notes.txt", "dfunnel.json", ".written"}
+    assert contents(folder).keys() == {
+        *contents(tmp_path / "fresh"),
+        "notes.txt",
+        "examples.csv",
+        "dfunnel.json",
+        ".written",
+    }
     assert len(load(folder).names_) == 10
     before = contents(folder)
     with pytest.raises(Refusal, match="holds a landmark model, not a funnel"):

@@ -80,7 +80,7 @@ def test_landmarks(tmp_path):
         "-o",
         tmp_path / "model",
     )
-    for matcher, most in (("learned", 2.45), ("edges", 3.8)):
+    for matcher, most in (("learned", 2.35), ("edges", 3.8)):
         dfunnel(
             "ftsm",
             "fit",

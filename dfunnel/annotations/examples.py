@@ -16,11 +16,12 @@ from dfunnel.errors import Refusal, require
 from dfunnel.files.catalogue import Catalogue
 from dfunnel.files.location import Location
 from dfunnel.files.tables import find_table
-from dfunnel.ftsm.training import MAX_LANDMARKS, MIN_EXAMPLES, MIN_LANDMARKS
+from dfunnel.ftsm.training import MAX_LANDMARKS, MIN_LANDMARKS
 from dfunnel.images.collection import Collection
-from dfunnel.rows import Array
+from dfunnel.rows import Array, objects
 from dfunnel.text import count
 
+CHECKSUM = "image_checksum"
 SMALLEST = 4  # pixels across a shape: a smaller one was surely given in fractions of its image
 
 
@@ -31,7 +32,17 @@ class Examples:
     names: tuple[str, ...]
     segments: Array  # (S, 2)
     scales: Array  # (N,): the real length of a pixel; NaN where none is given
+    sources: Array  # (N,): which of the files had the last word
+    pictures: Array  # (N,): the checksum of the image that was marked, as text, where a model's own table gives it
+    unmarked: Collection  # the other images
     notes: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+    def only(self, rows: Array) -> "Examples":
+        known = np.isfinite(self.points[rows, :, 0]).any(axis=0)
+        require(known.all(), f"the landmark {self.names[known.argmin()]} is missing from every example")
+        columns = {name: getattr(self, name)[rows] for name in ("images", "points", "scales", "sources", "pictures")}
+        return replace(self, **columns)
 
     @classmethod
     def read(
@@ -57,16 +68,28 @@ class Examples:
         shapes, joined = placed.shapes + unplaced, _segments(segments, kind.points)
         points, scales = np.array([shape.points for shape in shapes]), np.array([s.scale or np.nan for s in shapes])
         joined = joined if len(joined) else np.array(kind.segments, int)
-        examples = _checked(images, rows, points, kind.points, joined, scales)
+        paths = tuple(map(str, read.locations))
+        sources = np.array([_source(shape.where, paths) for shape in shapes])
+        pictures = objects([str(shape.columns.get(CHECKSUM, "")) for shape in shapes])
+        examples = _checked(images, rows, points, kind.points, joined, scales, sources, pictures)
         has_curves = any(record.shape.curves for record in known.records)
         notes = [f"left out the curves, which need equally many points in each example, and {MAX_LANDMARKS} at most"]
-        return replace(examples, notes=(*placed.notes, *examples.notes, *notes * has_curves))
+        return replace(examples, notes=(*placed.notes, *examples.notes, *notes * has_curves), files=paths)
 
     @classmethod
     def from_array(cls, images: Collection, points: Array, segments: Location | ArrayLike | None = None) -> "Examples":
         points = checked_points(images, points)
         names, scales = numbered(points.shape[1]), np.full(len(images), np.nan)
-        return _checked(images, np.arange(len(images)), points, names, _segments(segments, names), scales)
+        return _checked(
+            images,
+            np.arange(len(images)),
+            points,
+            names,
+            _segments(segments, names),
+            scales,
+            np.zeros(len(images), int),
+            np.full(len(images), "", object),
+        )
 
 
 def checked_points(images: Collection, points: Array) -> Array:
@@ -74,6 +97,11 @@ def checked_points(images: Collection, points: Array) -> Array:
     fits, wanted = points.ndim == 3 and points.shape[::2] == (len(images), 2), f"({len(images)}, landmarks, 2)"
     require(fits, f"landmarks must have the shape {wanted} for these images, not {points.shape}")
     return np.where(np.isfinite(points).all(axis=2, keepdims=True), points, np.nan)
+
+
+def _source(where: str, paths: tuple[str, ...]) -> int:
+    """The longest path that the place begins with."""
+    return max(range(len(paths)), key=lambda number: where.startswith(paths[number]) * len(paths[number]))
 
 
 def _with_curves(landmarks: Landmarks) -> int:
@@ -93,7 +121,14 @@ def _segments(given: Location | ArrayLike | None, names: tuple[str, ...]) -> Arr
 
 
 def _checked(
-    images: Collection, rows: Array, points: Array, names: tuple[str, ...], segments: Array, scales: Array
+    images: Collection,
+    rows: Array,
+    points: Array,
+    names: tuple[str, ...],
+    segments: Array,
+    scales: Array,
+    sources: Array,
+    pictures: Array,
 ) -> Examples:
     known = np.isfinite(points[..., 0])
     require(
@@ -107,22 +142,18 @@ def _checked(
         f"no shape is even {SMALLEST} pixels across; give landmarks in pixels, not fractions",
     )
     usable = (known.sum(axis=1) >= max(2, len(names) / 3)) & (extent >= SMALLEST)
-    require(
-        usable.sum() >= MIN_EXAMPLES,
-        f"training needs at least {MIN_EXAMPLES} examples with most of their points, not {usable.sum()}",
-    )
-    require(
-        known[usable].any(axis=0).all(),
-        f"the landmark {names[known[usable].any(axis=0).argmin()]} is missing from every example",
-    )
-    bare = np.setdiff1d(np.arange(len(images)), rows)
-    notes = [f"left out {count(len(bare), 'image')} with no landmarks, such as {images.keys[row]}" for row in bare[:1]]
-    notes += [
-        f"left out {count((~usable).sum(), 'shape')} with too few points, such as in {images.keys[row]}"
-        for row in rows[~usable][:1]
+    require(usable.any(), "no example has enough of its points: each needs two, and a third of all")
+    too_few = known.any(axis=1) & ~usable
+    notes = [
+        f"left out {count(too_few.sum(), 'shape')} with too few points, such as in {images.keys[row]}"
+        for row in rows[too_few][:1]
     ]
     order = np.flatnonzero(usable)[np.argsort(rows[usable], kind="stable")]
-    return Examples(images[rows[order]], points[order], names, segments.reshape(-1, 2), scales[order], tuple(notes))
+    unmarked = images[np.setdiff1d(np.arange(len(images)), rows[known.any(axis=1)])]
+    every = Examples(
+        images[rows], points, names, segments.reshape(-1, 2), scales, sources, pictures, unmarked, tuple(notes)
+    )
+    return every.only(order)
 
 
 def _read_segments(location: Location, names: tuple[str, ...]) -> Array:

@@ -11,7 +11,7 @@ from dfunnel.annotations.landmarks.image_columns import PART_TITLES
 from dfunnel.annotations.landmarks.points import parse_number
 from dfunnel.annotations.landmarks.shape import NO_POINTS
 from dfunnel.annotations.landmarks.table import FORMAT
-from dfunnel.annotations.landmarks.table_writer import as_text, coordinate_titles, own_title
+from dfunnel.annotations.landmarks.table_writer import as_text, coordinate_titles, error_titles, own_title
 from dfunnel.annotations.result_tables import ORIENTATION, write_results
 from dfunnel.files.location import Location
 from dfunnel.files.tables import plain_title
@@ -21,12 +21,13 @@ from dfunnel.rows import Array, objects
 
 LANDMARKS, PARAMETERS = "landmarks.csv", "parameters.csv"
 GIVEN, EXAMPLE = "given", "example"  # how many of a row's points were given; whether the model learned from its image
+PRIORITY = "priority"
 _SIZE, _VERDICT = ("image_width", "image_height"), ("status", "reason", "quality")
 
 
 def own_titles(names: tuple[str, ...]) -> set[str]:
     """Of the columns of landmarks.csv that are not the user's, besides those of the images and the points."""
-    return {*_VERDICT, *_SIZE, ORIENTATION, GIVEN, EXAMPLE, "priority", *(plain_title(f"{n}_error") for n in names)}
+    return {*_VERDICT, *_SIZE, ORIENTATION, GIVEN, EXAMPLE, PRIORITY, *(plain_title(f"{n}_error") for n in names)}
 
 
 def write_fitted_landmarks(
@@ -39,7 +40,8 @@ def write_fitted_landmarks(
 ) -> None:
     """`given` counts each row's given points, and `columns` are the user's own."""
     coordinates = coordinate_titles(names)
-    titles, numbers = [*coordinates, *_SIZE], [fits.landmarks, fits.sizes]
+    titles = [*coordinates, *_SIZE, *error_titles(names), PRIORITY, EXAMPLE]
+    numbers = [fits.landmarks, fits.sizes, fits.errors.round(2), fits.priority, fits.example]
     if given is None:
         write_results(location, images, fits, titles, numbers, digits=7)
         return
@@ -97,7 +99,7 @@ def read_fit_table(folder: Location) -> tuple[Collection, Fits, tuple[str, ...],
     sizes = np.array([shape.size or (0, 0) for shape in fitted.shapes])
     orientations = np.nan_to_num(numbers(ORIENTATION)).clip(1, 8).astype(int)
     fits = Fits(
-        status, reason, numbers("quality"), np.c_[low, high - low + 1], sizes, orientations, points, *[none] * 7
+        status, reason, numbers("quality"), np.c_[low, high - low + 1], sizes, orientations, points, *[none] * 10
     )
     files = np.array([shape.file.removeprefix("./") for shape in fitted.shapes], object)
     images, helped = (

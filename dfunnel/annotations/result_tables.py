@@ -51,7 +51,7 @@ def write_results(
             lines = [
                 quoted(file_cell(str(key)))
                 + ("" if brief else f",{status},{quoted(printable(reason)) if reason else ''}")
-                + (text.replace("nan", "") if status == UNREADABLE else text)
+                + text.replace("nan", "")
                 + others
                 + ("" if not parts else "," if part == WHOLE else f",{part}")
                 for key, part, status, reason, text, others in zip(

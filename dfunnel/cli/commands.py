@@ -10,6 +10,7 @@ from dfunnel.settings import (
     DEMO_COUNT,
     EXPORTS,
     FEATURES,
+    FTSM_FEATURES,
     INTERPOLATIONS,
     MATCHERS,
     POINT_FORMATS,
@@ -19,6 +20,7 @@ from dfunnel.settings import (
     Framing,
     FtsmSettings,
     ImageOptions,
+    TrainOptions,
 )
 from dfunnel.text import count, printable
 from dfunnel.version import __version__
@@ -225,6 +227,10 @@ def train(
     matcher: Annotated[
         str, o.choice("The one that the model fits with; edges is the paper's.", "|".join(MATCHERS))
     ] = FtsmSettings.matcher,
+    features: Annotated[
+        str, o.choice("auto takes sift where that does well, or else dino, a network.", "|".join(FTSM_FEATURES))
+    ] = TrainOptions.features,
+    weights: o.Weights = None,
     boxes: o.Boxes = None,
     category: o.Category = None,
     workers: o.Workers = None,
@@ -234,7 +240,7 @@ def train(
     overwrite: o.Overwrite = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Learn a model of texture and pose from landmarked images."""
+    """Learn landmarks from one example or more, and measure the error."""
     from dfunnel.annotations.examples import Examples
     from dfunnel.cli.running import Command
     from dfunnel.files.location import Location
@@ -250,7 +256,9 @@ def train(
         Location.of(segments) if segments else None,
     )
     examples = Examples.read(listing.images, files, joins, category)
-    command.run(TrainJob.of(listing, examples, settings, *files, *filter(None, [joins])))
+    command.run(
+        TrainJob.of(listing, examples, settings, TrainOptions(features, weights), *files, *filter(None, [joins]))
+    )
 
 
 @ftsm.command()
@@ -276,6 +284,7 @@ def fit(
     normalised_images: Annotated[
         bool, Option("--normalised-images", help="Write each image with its pose taken out.")
     ] = False,
+    weights: o.Weights = None,
     boxes: o.Boxes = None,
     category: o.Category = None,
     workers: o.Workers = None,
@@ -300,7 +309,7 @@ def fit(
     loaded = load_model(Location.of(model), LANDMARK_MODEL)
     listing, files = command.find(images), [*map(Location.of, landmarks or ())]
     given = Given.read(listing.images, files, loaded.model.names, category) if files else None
-    command.run(FitJob.with_saved(listing, loaded, changes, options, given))
+    command.run(FitJob.with_saved(listing, loaded, changes, options, given, weights))
 
 
 @app.command()

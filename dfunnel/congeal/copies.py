@@ -28,19 +28,19 @@ def distinct_rows(digests: Array, least: int) -> tuple[Array, Array]:
 
 def recurring(sample: Sequence[WorkingImage], least: int) -> Array:
     """Thumbnails of pictures that recur in other sizes or encodings, as placeholders do, among enough other images."""
-    thumbnails = _thumbnails(sample)
-    correlations = thumbnails @ thumbnails.T
+    small = thumbnails(sample)
+    correlations = small @ small.T
     recurs = (correlations > SAME).sum(axis=1) >= RECURS
     if np.sum(~recurs) < max(least, MIN_IMAGES):
-        return thumbnails[:0]
+        return small[:0]
     is_first = ~np.tril((correlations > SAME) & recurs, -1).any(axis=1)
-    found: Array = thumbnails[recurs & is_first & (np.median(correlations[:, ~recurs], axis=1) < UNLIKE)]
+    found: Array = small[recurs & is_first & (np.median(correlations[:, ~recurs], axis=1) < UNLIKE)]
     return found
 
 
 def matched(pictures: Array, images: Sequence[WorkingImage]) -> Placements:
     """The images as they were framed, with the likest of those thumbnails as the view, and the correlation."""
-    correlations = _thumbnails(images) @ pictures.T
+    correlations = thumbnails(images) @ pictures.T
     return replace(
         Placements.as_framed(len(images)), scores=correlations.max(axis=1), views=correlations.argmax(axis=1)
     )
@@ -53,7 +53,7 @@ def repeats(matches: Placements, least: int) -> Array:
     return again if np.sum(~again) >= least else np.zeros_like(again)
 
 
-def _thumbnails(images: Sequence[WorkingImage]) -> Array:
+def thumbnails(images: Sequence[WorkingImage]) -> Array:
     """Flat, with a mean of 0 and a length of 1."""
     stack = framed_stack(images, (4 * THUMBNAIL, 4 * THUMBNAIL))
     pixels = np.array(

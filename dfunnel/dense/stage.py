@@ -17,6 +17,7 @@ from dfunnel.dense.template import DenseTemplate, sums_of
 from dfunnel.features.linear import Linear
 from dfunnel.features.simd import kernel
 from dfunnel.geometry.frame import SPAN
+from dfunnel.geometry.matrices import resizing, similarity
 from dfunnel.rows import Array, Table
 
 MISMATCH = 0.7  # times a cell's variance. With more, a part is taken to be hidden or missing, and pulls less and less.
@@ -26,6 +27,11 @@ MISMATCH = 0.7  # times a cell's variance. With more, a part is taken to be hidd
 class Patches(Table):
     bytes: Array  # (n, ...), in the level's shape
     to_shares: Array  # (n, 2, 3): from the frame to shares of each original's width and height
+
+
+def to_shares(sizes: Array, to_originals: Array) -> Array:
+    """For `Patches`, from the originals' sizes and the matrices from the frame to their pixels."""
+    return np.asarray((similarity(0.5, 0.5) @ resizing(*(1 / sizes.T)) @ to_originals)[:, :2])
 
 
 @dataclass(frozen=True)

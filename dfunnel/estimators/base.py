@@ -36,6 +36,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     scheduler: str | None
     scratch: Path | None
     category: str | None
+    weights: Path | None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -45,6 +46,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise NotFittedError(
                 f"this {type(self).__name__} has learned nothing yet: call fit, or open one with dfunnel.load"
             )
+
+    @property
+    def _weights(self) -> str | None:
+        return None if self.weights is None else os.fspath(self.weights)
 
     def _list(self, images: Images, boxes: Path | None = None) -> Listing:
         return find_boxed_images(images, None if boxes is None else Location.of(boxes), self.category)

@@ -1,6 +1,5 @@
 """Congealing and funnelling as an estimator."""
 
-import os
 import warnings
 from dataclasses import fields, replace
 from typing import Any, Self
@@ -130,10 +129,6 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
             self._results(FunnelJob(listing, funnel, weights=self._weights)) if alignments is None else alignments
         )
         return aligned_pixels(funnel, images, alignments, self.workers)
-
-    @property
-    def _weights(self) -> str | None:
-        return None if self.weights is None else os.fspath(self.weights)
 
     def _framing(self) -> Framing:
         return Framing(tuple(self.size) if isinstance(self.size, list) else self.size, self.crop, self.fill)

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -16,19 +15,19 @@ from dfunnel.errors import require
 from dfunnel.estimators.base import Estimator, Images, Path, warn_of
 from dfunnel.estimators.display import Fit, Iterate
 from dfunnel.files.location import Location
-from dfunnel.ftsm.fit import accepted, fit
-from dfunnel.ftsm.model import PIXEL_FORMAT, LandmarkModel
+from dfunnel.ftsm.fit import accepted
+from dfunnel.ftsm.model import LandmarkModel
 from dfunnel.ftsm.texture import model_image, normalised_images
 from dfunnel.geometry.matrices import as_pairs
-from dfunnel.images.reading import read_working_images
 from dfunnel.jobs.fit import ZOOM, FitJob
 from dfunnel.jobs.train import TrainJob
 from dfunnel.pages.fit import pose_strip
 from dfunnel.pages.page import notebook
+from dfunnel.pipeline.fitting import Found, use_network
 from dfunnel.pipeline.job import compute
 from dfunnel.results import POOR
 from dfunnel.rows import Array
-from dfunnel.settings import FtsmSettings
+from dfunnel.settings import FtsmSettings, TrainOptions
 from dfunnel.store.models import save_model
 from dfunnel.store.schema import LANDMARK_MODEL
 
@@ -51,6 +50,8 @@ class FTSM(Estimator):
         ks: float = FtsmSettings.ks,
         kt: float = FtsmSettings.kt,
         segments: ArrayLike | Path | None = None,
+        features: str = TrainOptions.features,
+        weights: Path | None = None,
         seed: int = FtsmSettings.seed,
         category: str | None = None,
         workers: int | None = None,
@@ -58,6 +59,7 @@ class FTSM(Estimator):
         scratch: Path | None = None,
     ) -> None:
         self.matcher, self.ks, self.kt, self.segments, self.seed = matcher, ks, kt, segments, seed
+        self.features, self.weights = features, weights
         self.category, self.workers, self.scheduler, self.scratch = category, workers, scheduler, scratch
 
     def fit(self, images: Images, landmarks: Points, *, boxes: Path | None = None) -> Self:
@@ -69,10 +71,12 @@ class FTSM(Estimator):
             examples = Examples.read(listing.images, files, segments, self.category)
         else:
             examples = Examples.from_array(listing.images, np.asarray(landmarks, float), segments)
-        for note in examples.notes if files else ():
-            warnings.warn(note, stacklevel=2)
+        job = TrainJob.of(listing, examples, settings, TrainOptions(self.features, self._weights))
         with self._session(listing, learns=True) as session:
-            self.model_ = compute(TrainJob.of(listing, examples, settings), session).model.model
+            trained = compute(job, session).model
+        self.model_, self.validation_, self.summary_ = trained.model, trained.validation, trained.figures
+        for note in trained.notes:
+            warnings.warn(note, stacklevel=2)
         return self
 
     def align(self, images: Images, *, landmarks: Points | None = None, boxes: Path | None = None) -> Fit:
@@ -84,7 +88,7 @@ class FTSM(Estimator):
                 warnings.warn(note, stacklevel=2)
         elif landmarks is not None:
             given = Given.from_array(listing.images, np.asarray(landmarks, float), model.names)
-        return Fit(**vars(self._results(FitJob(listing, model, given=given))))
+        return Fit(**vars(self._results(FitJob(listing, model, given=given, weights=self._weights))))
 
     def predict(self, images: Images, *, landmarks: Points | None = None, boxes: Path | None = None) -> Array:
         """(N, L, 2); NaN for an unreadable image, but for its given points. Warns of those images, and of poor fits."""
@@ -95,9 +99,12 @@ class FTSM(Estimator):
 
     def iterates(self, image: Array | Path, gamma: ArrayLike | None = None) -> list[Iterate]:
         """One image's start and every accepted step. `gamma` gives the start other first pose parameters."""
-        model, (images, info) = self._model(), read_working_images(self._list([image]).images[:1], PIXEL_FORMAT)
-        require(images, f"the image cannot be read: {info.faults[0]}")
-        start = fit(model, images).starts
+        model, listing = self._model(), self._list([image])
+        with self._session(listing) as session:
+            use_network(session, model, self._weights)
+            found = Found.read(model, listing.images[:1])
+        require(images := found.images, f"the image cannot be read: {found.info.faults[0]}")
+        start = found.fitted(model).starts
         if gamma is not None:
             start = model.pose.shapes(_padded("gamma", gamma, model.pose.spreads)[None], *model.pose.split(start)[1:])
         return [
@@ -146,12 +153,13 @@ class FTSM(Estimator):
 
     def _model(self) -> LandmarkModel:
         self._require_fitted()
-        return (
-            self.model_ if self._settings() == self.model_.settings else replace(self.model_, settings=self._settings())
-        )
+        return self.model_.with_settings(self._settings())
 
     def _picture(self) -> str:
-        strips = {f"pose component {k}": np.hstack(pose_strip(self.model_, k)) for k in range(3)}
+        strips = {
+            f"pose component {k}": np.hstack(pose_strip(self.model_, k))
+            for k in range(min(3, len(self.gamma_spreads_)))
+        }
         return notebook(None, f"FTSM, learned from {self.model_.examples:,} examples", strips)
 
 

@@ -2,57 +2,80 @@
 
 S cannot say this by itself, since it also rises with beards, glasses and bad light. So the matcher is set off on its
 examples from starts near and far, and a linear map learns to tell from the experts' evidence how each fit ended.
+Another learns how far off each point was, in the fits that came right.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from dfunnel.features.linear import Linear
 from dfunnel.ftsm.experts import UNITS
 from dfunnel.ftsm.learned import LearnedMatcher, describe
 from dfunnel.ftsm.samples import TrainingSamples, ridge
 from dfunnel.ftsm.shapes import placement
 from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.rows import Array
+from dfunnel.rows import Array, Table
 
-TRIALS = 3000  # fits that it learns from: more than it has weights for a face
 FAR = (1, 3, 5)  # how many times further off than a usual start a trial may begin
 STAGE = 1  # whose experts are asked: a coarse one is quick, and sees the whole object
 RIGHT, WRONG = 0.045, 0.2  # mean errors in object sizes: a usable fit, and a lost one
-RIDGE = 0.45  # penalty for each landmark, since the trials share few examples
+FOUND = 0.75  # of that way from lost to usable: trials that came so far show which points are hard
+EXACT = 0.003  # object sizes, below which errors are all alike
+DOUBTS_RIDGE = 3.0  # times the other penalty
+RIDGE = 1.5e-4  # penalty for each landmark and each trial, since the trials share few examples
+
+
+@dataclass(frozen=True)
+class Judgement(Table):
+    """What a matcher makes of its own fits."""
+
+    quality: Array
+    doubts: Array  # (n, L): higher for a point that is likelier to be off
 
 
 @dataclass(frozen=True)
 class ConfidenceModel:
     weights: Array
     bias: float
+    doubts: Array  # (inputs, L)
 
     @classmethod
-    def learn(cls, trials: Array) -> "ConfidenceModel":
-        weights, bias = ridge(trials[:, 1:], trials[:, :1], RIDGE * trials.shape[1] / UNITS)
-        return cls(weights[:, 0], float(bias[0]))
+    def learn(cls, errors: Array, evidence: Array) -> "ConfidenceModel":
+        """From the trials."""
+        rightness, penalty = np.interp(errors.mean(axis=1), [RIGHT, WRONG], [1, 0]), RIDGE * evidence.size / UNITS
+        weights, bias = ridge(evidence, rightness[:, None], penalty)
+        right = rightness >= min(FOUND, np.median(rightness))
+        doubts = ridge(evidence[right], np.log(errors[right] + EXACT), DOUBTS_RIDGE * penalty)[0]
+        return cls(weights[:, 0], float(bias[0]), doubts)
 
-    def quality(self, matcher: LearnedMatcher, images: Sequence[WorkingImage], shapes: Array) -> Array:
-        quality: Array = (_evidence(matcher, images, shapes) * self.weights).sum(axis=1).astype(float) + self.bias
-        return np.where([image.is_blank for image in images], 0, quality)
+    def judge(self, matcher: LearnedMatcher, images: Sequence[WorkingImage], shapes: Array) -> Judgement:
+        evidence = _evidence(matcher, images, shapes)
+        quality = (evidence * self.weights).sum(axis=1).astype(float) + self.bias
+        return Judgement(np.where([image.is_blank for image in images], 0, quality), self._doubts(evidence))
+
+    @cached_property
+    def _doubts(self) -> Linear:
+        return Linear(self.doubts)
 
 
-def draw_trials(prototype: Array, shapes: Array, rng: np.random.Generator) -> TrainingSamples:
-    examples = np.sort(np.resize(rng.permutation(len(shapes)), TRIALS))
-    x, y, angle, scale = rng.normal(size=(4, TRIALS, 1)) * rng.choice(FAR, (TRIALS, 1))
+def draw_trials(prototype: Array, shapes: Array, count: int, rng: np.random.Generator) -> TrainingSamples:
+    examples = np.sort(np.resize(rng.permutation(len(shapes)), count))
+    x, y, angle, scale = rng.normal(size=(4, count, 1)) * rng.choice(FAR, (count, 1))
     factors, shifts = placement(prototype, shapes[examples])
     starts = prototype * np.exp((0.09 * scale).clip(-1, 0.6) + 0.16j * angle) + 0.07 * (x + 1j * y)
-    return TrainingSamples(examples, np.tile(np.eye(3), (TRIALS, 1, 1)), shapes[examples], starts * factors + shifts)
+    return TrainingSamples(examples, np.tile(np.eye(3), (count, 1, 1)), shapes[examples], starts * factors + shifts)
 
 
-def run_trials(matcher: LearnedMatcher, image: WorkingImage, trials: TrainingSamples) -> Array:
-    """A row for each trial on one example: how right it came, then the evidence where it ended."""
+def run_trials(matcher: LearnedMatcher, image: WorkingImage, trials: TrainingSamples) -> tuple[Array, Array]:
+    """For each trial on one example: its points' errors, and the evidence where it ended. The finest stage would take
+    as long as the others together, and change little."""
     images = [image] * len(trials.guesses)
-    ends = matcher.run(matcher.stages, images, trials.guesses)
-    errors = np.abs((ends - trials.truths) / placement(matcher.prototype, trials.truths)[0]).mean(axis=1)
-    return np.asarray(
-        np.c_[np.interp(errors, [RIGHT, WRONG], [1, 0]), _evidence(matcher, images, ends)].astype(np.float32)
+    ends = matcher.run(matcher.stages[:-1], images, trials.guesses)
+    return np.abs((ends - trials.truths) / placement(matcher.prototype, trials.truths)[0]), _evidence(
+        matcher, images, ends
     )
 
 

@@ -11,7 +11,7 @@ from dfunnel.geometry.matrices import as_pairs
 from dfunnel.rows import Array, Table
 
 UNITS = 32  # of an expert: the cascade's regression grows with the square of this
-STEPS, BATCH, RATE, DECAY = 400, 192, 0.03, 0.05  # of Adam: about eight passes over the training samples
+PASSES, MIN_STEPS, BATCH, RATE, DECAY = 7, 150, 192, 0.03, 0.05  # of Adam
 EVIDENCE = 0.08  # the spread of a unit's output, which sets the scale of the ridge penalty
 BYTE = 500.0  # descriptors travel as bytes in training: few of their entries pass a half
 
@@ -57,9 +57,9 @@ def _adam(values: Array, x: Array, transposed: Array, y: Array) -> Array:
     """Minimise √(error² + 0.3), which forgives outliers. The rows of `values` are the weights of each input, the
     biases, and the read-outs of x and of y. scikit-learn's network has no such loss."""
     assert UNITS == WIDTH  # a layer is one vector
-    inputs = len(values) - 3
+    inputs, steps = len(values) - 3, max(PASSES * len(x), MIN_STEPS)
     momentum, power = np.zeros_like(values), np.zeros_like(values)
-    for step in range(STEPS):
+    for step in range(steps):
         batch, gradient = step % len(x), np.zeros_like(values)
         sums = multiply(x[batch].reshape(BATCH, 1, inputs), values.reshape(1, 1, inputs + 3, UNITS))
         deltas = np.empty((1, 1, BATCH, UNITS), np.float32)
@@ -81,7 +81,7 @@ def _adam(values: Array, x: Array, transposed: Array, y: Array) -> Array:
             ):
                 store(gradient, row * UNITS, load(gradient, row * UNITS) + part)
         products = multiply(transposed[batch].reshape(inputs, 1, BATCH), deltas)
-        rate, memory = RATE * min(1, 2 * (1 - step / STEPS)), max(0.02, 1 / (step + 1))
+        rate, memory = RATE * min(1, 2 * (1 - step / steps)), max(0.02, 1 / (step + 1))
         for at in range(0, values.size, UNITS):
             slope = load(products, at) if at < products.size else load(gradient, at)
             store(momentum, at, load(momentum, at) * 0.9 + slope * 0.1 + 1e-20)  # avoids denormals

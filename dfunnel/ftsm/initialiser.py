@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfunnel.congeal.background import Scene
 from dfunnel.congeal.coarse_search import SHIFTS, CoarseSearch
+from dfunnel.congeal.family import USUAL_LIMIT
 from dfunnel.congeal.funnel import FunnelLevel
 from dfunnel.congeal.level import Level
 from dfunnel.congeal.levels import FULL
 from dfunnel.congeal.window import Window
-from dfunnel.ftsm.shapes import FEW, UPRIGHT, mean_direction, placement
+from dfunnel.ftsm.shapes import FEW, placement
 from dfunnel.geometry.frame import SPAN, Frame
 from dfunnel.geometry.matrices import as_complex, as_pairs, move, similarity
 from dfunnel.geometry.working_image import WorkingImage
@@ -28,6 +30,7 @@ MIN_SIGMA = 26.0  # units, added to the spread of the landmarks to make the wind
 ZOOMS = (1.0, 0.79, 0.62)  # that the funnel starts from: new images are more often framed loosely than tightly
 ZOOM = 1.8  # between the sizes that a scan tries: the coarse search covers the gap
 SMALLEST = 60, 1 / 5  # the least frame that a scan tries: in pixels, and of the image
+TURNED = 0.02  # of the examples: if so many are turned further than a search usually goes, any angle is tried
 STARTS = 16  # the most that a search offers, which bounds the time for an image with no object
 MIN_COPIES = 200  # of the examples in a field, each jittered anew, so that few examples still make a smooth one
 
@@ -38,12 +41,20 @@ class Initialiser:
     usual: Array  # the examples' median x, y and size, as fractions of their images' or boxes'
     levels: tuple[FunnelLevel, ...]
     coarse_search: CoarseSearch
+    scene: Scene | None  # of a fixed camera: `usual` is then of the box round what differs from it
 
     @classmethod
     def learn(
-        cls, prototype: Array, images: Sequence[WorkingImage], shapes: Array, usual: Array, seed: int
+        cls,
+        prototype: Array,
+        images: Sequence[WorkingImage],
+        shapes: Array,
+        usual: Array,
+        scene: Scene | None,
+        seed: int,
     ) -> "Initialiser":
-        upright = abs(mean_direction(prototype, shapes)) > UPRIGHT
+        is_turned = np.abs(np.angle(placement(prototype, shapes)[0])) > np.radians(USUAL_LIMIT)
+        upright = is_turned.mean() < TURNED and not scene
         settings, rng = (
             CongealSettings(features="sift", rotation=None if upright else 180, seed=seed),
             np.random.default_rng(seed),
@@ -60,7 +71,7 @@ class Initialiser:
                 for j in jitters
             ]
             levels.append(FunnelLevel(level, np.array(fields), np.eye(3)))
-        return cls(prototype, usual, tuple(levels), CoarseSearch(level, fields[-1]))
+        return cls(prototype, usual, tuple(levels), CoarseSearch(level, fields[-1]), scene)
 
     def funnel(self, images: Sequence[WorkingImage]) -> Array:
         """A start for each image, if it is framed much as the examples were."""
@@ -111,7 +122,8 @@ class Initialiser:
         return shapes[np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")[:STARTS]]
 
     def _as_usual(self, image: WorkingImage, zoom: float = 1) -> WorkingImage:
-        (x, y, width, height), (across, down, size) = image.box.tolist(), self.usual.tolist()
+        box = self.scene.remove(image).box if self.scene else image.box
+        (x, y, width, height), (across, down, size) = box.tolist(), self.usual.tolist()
         return _framing(
             self.prototype,
             image,

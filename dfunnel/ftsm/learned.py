@@ -5,7 +5,7 @@ its *expert*, turns that into evidence; one linear map from all the evidence giv
 landmarks which are hidden or featureless follow the others.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -71,8 +71,10 @@ def describe(
     images: Sequence[WorkingImage],
     shapes: Array,
     distortions: Array | None = None,
+    retouch: Callable[[Array], None] | None = None,
 ) -> Array:
-    """(n, L, DESCRIPTOR), from upright patches. In training, `distortions` lead from the shapes to the originals."""
+    """(n, L, DESCRIPTOR), from upright patches. In training, `distortions` lead from the shapes to the originals, and
+    `retouch` changes the patches in place."""
     margin = 11 + 0.08 * resolution  # pixels: half a descriptor, and room for shapes wider than the prototype
     outline = with_context(prototype, prototype)
     corner = complex(outline.real.min(), outline.imag.min()) - margin / resolution * (1 + 1j)
@@ -85,6 +87,8 @@ def describe(
         images, matrices if distortions is None else distortions @ matrices, patches, strict=True
     ):
         image.resample(matrix, (width, height), patch)
+    if retouch:
+        retouch(patches)
     return _descriptors(patches, as_pairs((with_context(prototype, (shapes - shifts) / factors) - corner) * resolution))
 
 

@@ -7,6 +7,7 @@ from dfunnel.rows import Array
 
 FEW = 10  # landmarks: fewer than this mark a part of the object, not its outline, and need more round them
 UPRIGHT = 0.7  # length of the mean direction above which the objects have a way up
+FLAT = 0.05  # object sizes by which a mirror image must fit better: points in a line face neither way
 SYMMETRIC = 0.04  # object sizes between a mean shape's points and those of its mirror image: labelling noise
 
 
@@ -26,6 +27,16 @@ def normalised(prototype: Array, shapes: Array) -> Array:
     factors, shifts = placement(prototype, shapes)
     unplaced: Array = (shapes - shifts) / factors
     return unplaced
+
+
+def is_mirror_image(prototype: Array, shapes: Array) -> Array:
+    """Whether each shape fits a centred prototype's mirror image, and far better than the prototype itself."""
+    own, mirrored = (
+        np.abs(shapes - shifts - factors * each).mean(axis=-1)
+        for each in (prototype, -prototype.conj())
+        for factors, shifts in [placement(each, shapes)]
+    )
+    return np.asarray(mirrored + FLAT * size_of(shapes) < own)
 
 
 def with_context(prototype: Array, shapes: Array) -> Array:
@@ -77,7 +88,7 @@ def with_gaps_filled(shapes: Array) -> Array:
 
 
 def mirror_order(prototype: Array) -> Array | None:
-    """Which landmark each becomes in a mirror image; None if the object is not symmetric from left to right."""
+    """Which landmark each becomes in a mirror image; None if the shape is not symmetric from left to right."""
     from scipy.optimize import linear_sum_assignment
 
     gaps = np.abs(prototype[:, None] + prototype.conj())

@@ -37,6 +37,9 @@ class Decoder(Protocol):
     def pages(self) -> int: ...
     def header(self, page: int) -> Header: ...
     def raster(self, page: int) -> Raster: ...
+    def content(self, page: int) -> bytes:
+        """What tells the image from any other."""
+
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         """The pixels smaller by a factor of at most `most`, where that is quicker, and the factor."""
 
@@ -183,6 +186,9 @@ class _Common:
             factor = math.gcd(factor, *self.image.size)
         return Raster(upright(self._opencv(_REDUCED[factor] | cv2.IMREAD_COLOR_RGB * colour), self.orientation)), factor
 
+    def content(self, page: int) -> bytes:
+        return self.data
+
     def _opencv(self, flags: int) -> Array:
         pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
         if pixels is None:
@@ -212,6 +218,9 @@ class InMemory:
     def raster(self, page: int) -> Raster:
         self.header(page)
         return self._raster
+
+    def content(self, page: int) -> bytes:
+        return self._raster.pixels.tobytes()
 
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         return self.raster(page), 1

@@ -1,5 +1,6 @@
 """One part of a file (the whole, a page or a box), and the working image that is made from it."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,6 +30,7 @@ class File:
         self._opener = opener
         self._decoder: Decoder | None = None
         self.headers: dict[int | None, Header] = {}  # of the pages that have been asked for
+        self.checksums: dict[int | None, int] = {}  # likewise
         self._last: tuple[object, Any] = (None, None)
 
     @property
@@ -79,6 +81,14 @@ class Original:
                 return self.file.decoder.raster(self.page or 0)
 
         return self.file.remembered(self.page or 0, decode)
+
+    def checksum(self) -> int:
+        """Of the whole page, whatever its name or the box."""
+        if self.page not in self.file.checksums:
+            with explained():
+                digest = hashlib.sha1(self.file.decoder.content(self.page or 0), usedforsecurity=False).digest()
+            self.file.checksums[self.page] = int.from_bytes(digest[:8], signed=True)
+        return self.file.checksums[self.page]
 
     def photograph(self) -> Photograph:
         """For the network, which may come back for a closer look."""

@@ -34,7 +34,10 @@ class ImageInfo(Table):
     def require(self, least: int, images: Collection, job: str) -> None:
         found, first = int(self.readable.sum()), self.readable.argmin()
         fault = f" ({images.keys[first]}: {self.faults[first]})" if self.faults[first] else ""
-        require(found >= least, f"{job} needs at least {least} images, but {count(found, 'image')} can be read{fault}")
+        require(
+            found >= least,
+            f"{job} needs at least {count(least, 'image')}, but {count(found, 'image')} can be read{fault}",
+        )
 
     def result_columns(self, quality: Array, doubts: Array) -> tuple[Array, Array, Array, Array, Array, Array]:
         """The columns of `Results`, given the quality of each readable image and why it is poor."""

@@ -125,6 +125,9 @@ class Tiff:
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         return self.raster(page), 1
 
+    def content(self, page: int) -> bytes:
+        return self._pixels(self._layout.parts[page][0]).tobytes()
+
     def _has_palette(self, page: int, found: Any) -> bool:
         """Microscopes' lookup tables only tint intensities, so those are read as they are."""
         if found.photometric.name != "PALETTE" or len(self._layout.parts[page]) > 1:

@@ -8,10 +8,10 @@ from dfunnel.annotations.transforms import TRANSFORMS
 from dfunnel.congeal.field import MAX_IMAGES
 from dfunnel.congeal.learn import least_images
 from dfunnel.errors import Refusal, require
-from dfunnel.pipeline.choice import choose_features
+from dfunnel.pipeline.choice import learn_funnel
 from dfunnel.pipeline.funnelling import funnel_all, funnelling_identity, plan_funnelling, publish_funnelled
 from dfunnel.pipeline.job import Job
-from dfunnel.pipeline.learning import Learned, Learner, scratch_bytes
+from dfunnel.pipeline.learning import Learned, scratch_bytes
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.weights import find_weights, is_on_hub
@@ -59,15 +59,8 @@ class CongealJob(Job[Learned, Alignments]):
     def learn(self, session: Session) -> Learned:
         if saved := self._saved_funnel(session):
             return Learned(saved, is_saved=True)
-        weights = session.use_weights(self.weights) if self._is_dino else ""
-        learner = Learner.read(session, self.listing.images, self._learning_size, self.settings, self.framing)
-        if self._is_dino:
-            learned = learner.on_network(weights, self._learning_size)
-        elif self.settings.features == "auto":
-            learned = choose_features(learner, self.weights, self.sample or SAMPLE)
-        else:
-            learned = learner.on_fields()
-        learned = learner.densely(learned) if self.settings.dense else learned
+        images, most = self.listing.images, self.sample or SAMPLE
+        learned = learn_funnel(session, images, self._learning_size, most, self.settings, self.framing, self.weights)
         return replace(learned, is_saved=_funnel_in(session) is not None)
 
     def apply(self, session: Session, model: Learned, plan: Plan) -> Alignments:

@@ -27,7 +27,7 @@ from dfunnel.results import OK, Results, Summary
 from dfunnel.rows import Array
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.cluster import Resources
-from dfunnel.settings import DEMO_COUNTS, CongealSettings, FitOptions, Framing, FtsmSettings, ImageOptions
+from dfunnel.settings import DEMO_COUNTS, CongealSettings, FitOptions, Framing, FtsmSettings, ImageOptions, TrainOptions
 from dfunnel.store.models import load_model
 from dfunnel.store.schema import LANDMARK_MODEL
 
@@ -54,7 +54,12 @@ def run_demo(destination: Destination, resources: Resources, count: int, seed: i
     run_command(_DrawJob(Listing(Collection.of(folder / IMAGES, names)), seed), destination, resources)
     listing = find_images(f"{folder.url}/{IMAGES}")
     run("run", CongealJob(listing, CongealSettings(features="sift", seed=seed), Framing(), options=options))
-    run("model", TrainJob.of(listing, Examples.read(listing.images, folder / EXAMPLES), FtsmSettings(seed=seed)))
+    run(
+        "model",
+        TrainJob.of(
+            listing, Examples.read(listing.images, folder / EXAMPLES), FtsmSettings(seed=seed), TrainOptions("sift")
+        ),
+    )
     run("fit", FitJob.with_saved(listing, load_model(folder / "model", LANDMARK_MODEL), {}, FitOptions()))
     aligned, fitted = (evaluate(folder / name, [folder / TRUTH]) for name in ("run", "fit"))
     return Demo(outcomes, aligned["excess"], fitted["error"], [folder / "run" / REPORT, folder / "fit" / REPORT])

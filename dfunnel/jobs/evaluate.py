@@ -8,6 +8,7 @@ import numpy as np
 from dfunnel.annotations.fit_tables import PARAMETERS, read_fit_table
 from dfunnel.annotations.known import LandmarkFiles
 from dfunnel.annotations.landmarks.match import ShapeMatcher
+from dfunnel.annotations.misreading import require_as_fitted
 from dfunnel.annotations.scores import landmark_scores, run_scores
 from dfunnel.errors import require
 from dfunnel.files.catalogue import Catalogue
@@ -50,6 +51,7 @@ def evaluate(folder: Location, landmarks: Sequence[Location], category: str | No
         rows, points = np.sort(rows), points[rows.argsort(kind="stable")]  # in the order that the warps are stored in
         scores = run_scores(points, results.warps[rows], known.kind.points)
     else:
+        require_as_fitted(as_complex(points), as_complex(results.landmarks[rows]), results.sizes[rows, 1])
         is_new = ~helped[rows]
         remedy = "mark other images, or read the cross-validated error in the model's summary.json"
         require(is_new.any(), f"nothing is left to score: there are only images that {LEFT_OUT}; {remedy}")

@@ -1,5 +1,6 @@
 """`ftsm fit`: find the landmarks, pose and texture of new images."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,29 +19,28 @@ from dfunnel.annotations.fit_tables import (
 from dfunnel.annotations.given import Given
 from dfunnel.annotations.landmarks import Kind, encode_landmarks
 from dfunnel.annotations.landmarks.writing import FOLDER_SUFFIXES
+from dfunnel.annotations.misreading import require_as_fitted
 from dfunnel.errors import require
 from dfunnel.files.location import Location
 from dfunnel.files.names import output_names
-from dfunnel.ftsm.fit import MIN_QUALITY, fit
 from dfunnel.ftsm.model import PIXEL_FORMAT, LandmarkModel
 from dfunnel.ftsm.texture import model_image, normalised_images
 from dfunnel.geometry.matrices import Size, as_complex, as_pairs
-from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.images.collection import Collection
 from dfunnel.images.encode import encode
 from dfunnel.images.listing import Listing
 from dfunnel.images.original import Original
 from dfunnel.images.raster import Raster
-from dfunnel.images.reading import read_working_images
 from dfunnel.pipeline.delivery import deliver
+from dfunnel.pipeline.fitting import Found, use_network
 from dfunnel.pipeline.job import Job
 from dfunnel.pipeline.plan import Plan, plan_rows, with_files
 from dfunnel.pipeline.reports import REPORT, fit_report
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.summary import require_readable, summarise
 from dfunnel.pipeline.writers import Data, FileWriter
-from dfunnel.results import BLANK, Fits, Summary
-from dfunnel.rows import Array, pick, spread
+from dfunnel.results import Fits, Summary
+from dfunnel.rows import Array, pick
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint
 from dfunnel.settings import FitOptions
@@ -54,8 +54,8 @@ EXPORT_NAMES = {
     "deeplabcut": "CollectedData_dfunnel.csv",
 }
 MODEL_IMAGES, NORMALISED_IMAGES = "model-images", "normalised-images"
+TRIED = 12  # images with given points, that are first fitted without those
 ZOOM = 3  # of the pictures of a fit, over the model's own resolution, which is too small to look at
-WEAK = "the fit matches the model weakly: it may have failed, or the image may not show the object"
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class FitJob(Job[LandmarkModel, Fits]):
     options: FitOptions = field(default_factory=FitOptions)
     saved: Loaded[LandmarkModel] | None = None  # where it came from, for a command
     given: Given | None = None
+    weights: str | None = None  # the network's: a path, or a name on the hub
 
     @classmethod
     def with_saved(
@@ -73,10 +74,11 @@ class FitJob(Job[LandmarkModel, Fits]):
         changes: dict[str, Any],
         options: FitOptions,
         given: Given | None = None,
+        weights: str | None = None,
     ) -> Self:
         """`changes` holds what the user chose to change of the model's settings."""
-        model = replace(saved.model, settings=replace(saved.model.settings, **changes))
-        return cls(listing, model, options, saved, given)
+        model = saved.model.with_settings(replace(saved.model.settings, **changes))
+        return cls(listing, model, options, saved, given, weights)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -118,6 +120,13 @@ class FitJob(Job[LandmarkModel, Fits]):
         return with_files(plan, output, folders, names(".png")) if folders else plan
 
     def learn(self, session: Session) -> LandmarkModel:
+        use_network(session, self.model, self.weights)
+        if self.given and len(rows := np.flatnonzero(self.given.known.sum(axis=1) >= 2)):
+            rows = rows[:: math.ceil(len(rows) / TRIED)]
+            batch = session.engine.batch(self.listing.images[rows])
+            free = session.engine.map("given points", partial(_fit, self.model), batch, None, None)
+            marks, fitted = (as_complex(each[free.readable]) for each in (self.given.points[rows], free.landmarks))
+            require_as_fitted(marks, fitted, free.sizes[free.readable, 1])
         return self.model
 
     def apply(self, session: Session, model: LandmarkModel, plan: Plan) -> Fits:
@@ -158,25 +167,7 @@ class FitJob(Job[LandmarkModel, Fits]):
 
 def _fit(model: LandmarkModel, batch: Batch[Collection], given: Array | None, saved: Fits | None) -> Fits:
     """`given` is (n, L) complex, with NaN for a point that is not known."""
-    images, info = read_working_images(batch.items, PIXEL_FORMAT)
-    known = np.full((len(images), len(model.names)), np.nan, complex) if given is None else given[info.readable]
-    blank = WorkingImage(np.zeros((8, 8), np.uint8), np.eye(3), np.array([0.0, 0, 8, 8]), (8, 8))
-    fitted = fit(model, images) if images else fit(model, [blank])[:0]  # the blank gives the columns their shapes
-    states, doubts = fitted.states, np.full(len(images), "", object)
-    for row in np.flatnonzero((fitted.quality < MIN_QUALITY) & np.isnan(known).any(axis=1)):
-        doubts[row] = BLANK if images[row].is_blank else WEAK
-    dffs = states.text * model.typical_text * np.sqrt(len(model.texture.mean))
-    columns = (
-        as_pairs(np.where(np.isnan(known), states.shapes, known)),
-        states.alpha,
-        states.gamma,
-        states.s,
-        states.feat,
-        states.text,
-        dffs,
-        states.steps,
-    )
-    fits = Fits(*info.result_columns(fitted.quality, doubts), *(spread(column, info.readable) for column in columns))
+    fits = Found.read(model, batch.items, given).fits(model)
     return fits if saved is None else replace(fits, status=saved.status, reason=saved.reason, landmarks=saved.landmarks)
 
 

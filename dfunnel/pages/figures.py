@@ -13,7 +13,7 @@ from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import Array
 
 TILE = 160  # pixels along a tile's longer side
-MARK = (60, 230, 120)
+MARK, MISS = (60, 230, 120), (255, 60, 60)
 _FINE = 4  # bits of sub-pixel precision in OpenCV's drawing
 
 
@@ -47,6 +47,11 @@ def marked(tile: Array, points: Array) -> Array:
     for point in _fine(points).tolist():
         cv2.circle(tile, point, 20, MARK, -1, cv2.LINE_AA, _FINE)
     return tile
+
+
+def joined(tile: Array, starts: Array, ends: Array) -> Array:
+    lines = list(_fine(np.stack([starts, ends], axis=1)))
+    return cv2.polylines(rgb(tile).copy(), lines, False, MISS, 1, cv2.LINE_AA, _FINE)
 
 
 def _fine(points: Array) -> Array:

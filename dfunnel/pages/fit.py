@@ -19,19 +19,17 @@ SHOWN_POSES, SHOWN_TEXTURES = 4, 8
 
 
 def fit_page(findings: Findings, model: LandmarkModel, stories: list[dict[str, Any]]) -> str:
+    return report("fit.html", findings, stories=stories, **model_pictures(model))
+
+
+def model_pictures(model: LandmarkModel) -> dict[str, Any]:
     texture = model.texture
     eigenfaces = [
         cv2.resize(image * texture.mask, None, fx=ZOOM, fy=ZOOM)
         for image in texture.drawn(np.r_[[texture.mean], texture.components[: SHOWN_TEXTURES - 1]])
     ]
     poses = [pose_strip(model, component) for component in range(min(SHOWN_POSES, len(model.pose.spreads)))]
-    return report(
-        "fit.html",
-        findings,
-        stories=stories,
-        eigenfaces=eigenfaces,
-        poses=poses,
-    )
+    return {"eigenfaces": eigenfaces, "poses": poses}
 
 
 def pose_strip(model: LandmarkModel, component: int) -> list[Array]:
@@ -41,6 +39,7 @@ def pose_strip(model: LandmarkModel, component: int) -> list[Array]:
 
 
 def landmark_tile(image: WorkingImage, points: Array, around: Array | None = None) -> Array:
+    points = points[np.isfinite(points[:, 0])]
     tile, to_tile = figures.round_points(image, points if around is None else around, 0.25, SIDE)
     return figures.marked(tile, move(to_tile, points))
 

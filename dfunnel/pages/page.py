@@ -66,16 +66,13 @@ def report(template: str, findings: Findings, **values: Any) -> str:
     images, results, summary = findings.images, findings.results, findings.summary
 
     def entry(row: int) -> dict[str, Any]:
-        part = "" if images.parts[row] == WHOLE else f" (part {images.parts[row]})"
         verdict = {"status": results.status[row], "reason": results.reason[row], "quality": results.quality[row]}
-        return {"name": f"{images.keys[row]}{part}", "tiles": findings.tiles.get(row, ()), **verdict}
+        return {"name": name_of(images, row), "tiles": findings.tiles.get(row, ()), **verdict}
 
     unreadable, poor = np.flatnonzero(~results.readable), np.flatnonzero(results.status == POOR)
-    libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, cv2, numba, dask, zarr))
-    return render(
+    return titled(
         template,
-        summary=sentences(summary),
-        worked=summary.worked,
+        summary,
         galleries={
             title: [entry(row) for row in rows.tolist()]
             for title, rows in choose_examples(results).items()
@@ -84,10 +81,25 @@ def report(template: str, findings: Findings, **values: Any) -> str:
         failures=[entry(row) for row in (*unreadable[:LISTED], *poor[results.quality[poor].argsort()[:LISTED]])],
         failed=len(unreadable) + len(poor),
         histogram=quality_chart(results),
+        **values,
+    )
+
+
+def titled(template: str, summary: Summary, **values: Any) -> str:
+    """A page that begins with the summary, and ends with how it was made."""
+    libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, cv2, numba, dask, zarr))
+    return render(
+        template,
+        summary=sentences(summary),
+        worked=summary.worked,
         command=shlex.join(["dfunnel", *map(redact, sys.argv[1:])]),
         versions=f"dfunnel {__version__}, Python {platform.python_version()}, {libraries}",
         **values,
     )
+
+
+def name_of(images: Collection, row: int) -> str:
+    return f"{images.keys[row]}{'' if images.parts[row] == WHOLE else f' (part {images.parts[row]})'}"
 
 
 def notebook(results: Results | None, title: str = "", pictures: dict[str, Array] | None = None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from dfunnel.results import OK, POOR, UNREADABLE, Choice, Summary, tally
+from dfunnel.results import MAX_ERROR, OK, POOR, UNREADABLE, Choice, Summary, tally
 from dfunnel.text import count
 
 _MEASURES = {
@@ -20,12 +20,18 @@ _CHOICES: dict[str, str] = {
     Choice.DINO_NO_BETTER: "Features: sift, since dino, the network, did no better on a sample.",
     Choice.NO_WEIGHTS: "Features: sift. The network could not be tried; once it can, run again with --overwrite.",
 }
+_FTSM_CHOICES: dict[str, str] = _CHOICES | {
+    Choice.SIFT_WORSE: "Features: dino, the network, since sift placed the points worse.",
+    Choice.DINO_NO_BETTER: "Features: sift, since dino, the network, placed the points little better or worse.",
+}
 
 
 def sentences(summary: Summary) -> list[str]:
     if not summary.counts:
         return summary.notes
-    return [*(_of_training if summary.landmarks else _of_images)(summary), *_of_alignment(summary), *summary.notes]
+    if summary.landmarks:
+        return [*_of_training(summary), *summary.notes]
+    return [*_of_images(summary), *_of_alignment(summary), *summary.notes]
 
 
 def _of_images(summary: Summary) -> list[str]:
@@ -39,12 +45,28 @@ def _of_images(summary: Summary) -> list[str]:
     return lines
 
 
-def _of_training(summary: Summary) -> list[str]:
+def _of_training(summary: Summary) -> Iterator[str]:
+    helpers = f" and {count(summary.unmarked, 'unmarked image')}" * bool(summary.unmarked)
+    yield f"Learned {count(summary.landmarks, 'landmark')} from {count(summary.counts[OK], 'example')}{helpers}."
+    if summary.error is not None:
+        yield f"On examples that it had not seen, a point was off by {summary.error:.2f} % of the object's size."
+    elif summary.features:
+        yield "Its error is unknown: measuring that takes two examples that are not copies."
+    if (slope := summary.shape_slope) is not None and slope < 0.5:
+        yield f"The fits follow little of how the marked shapes vary: their slope on those is {slope:.2f}."
+    if (summary.error or 0) >= 100 * MAX_ERROR:
+        yield "That is too far to be of use. Check that the landmarks belong to these images, or mark more."
+    yield from (f"Suspect: {name}: {reason}." for name, reason in summary.suspicions)
+    if others := summary.suspects - len(summary.suspicions):
+        yield f"validation.csv names {count(others, 'more suspect')}."
+    if summary.choice:
+        yield _FTSM_CHOICES[summary.choice]
+    if summary.measures:
+        yield "The camera is fixed, so fits start from what moves in front of its scene."
     lost = count(summary.counts[UNREADABLE], "example")
-    return [
-        f"Learned {count(summary.landmarks, 'landmark')} from {count(summary.counts[OK], 'example')}.",
-        *(f"Left out {lost} that cannot be read, such as {name}: {reason}." for name, reason in summary.faults[:1]),
-    ]
+    yield from (
+        f"Left out {lost} that cannot be read, such as {name}: {reason}." for name, reason in summary.faults[:1]
+    )
 
 
 def _of_alignment(summary: Summary) -> Iterator[str]:

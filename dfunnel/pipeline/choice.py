@@ -2,16 +2,37 @@
 
 from dataclasses import replace
 
+from dfunnel.images.collection import Collection
 from dfunnel.pipeline.learning import Learned, Learner
+from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.weights import Unavailable
 from dfunnel.results import GOOD_SHARE, Choice
+from dfunnel.settings import CongealSettings, Framing
 
 BETTER = 0.1  # of the images: so many more must be ok with the network, for it to be worth its time
 
 
-def choose_features(learner: Learner, weights: str | None, most: int) -> Learned:
-    """The network learns from at `most` so many images. It is not even fetched if SIFT works, or would with an option
-    that it advises."""
+def learn_funnel(
+    session: Session,
+    images: Collection,
+    count: int,
+    most: int,
+    settings: CongealSettings,
+    framing: Framing,
+    weights: str | None,
+) -> Learned:
+    """From `count` of the images; on the network's features, from at `most` so many."""
+    digest = session.use_weights(weights) if settings.features == "dino" else ""
+    learner = Learner.read(session, images, count, settings, framing)
+    if digest:
+        learned = learner.on_network(digest, most)
+    else:
+        learned = _choose_features(learner, weights, most) if settings.features == "auto" else learner.on_fields()
+    return learner.densely(learned) if settings.dense else learned
+
+
+def _choose_features(learner: Learner, weights: str | None, most: int) -> Learned:
+    """The network is not even fetched if SIFT works, or would with an option that it advises."""
     session, sift = learner.stored.session, learner.on_fields()
     if sift.share_ok >= GOOD_SHARE or sift.advice:
         return replace(sift, choice=Choice.SIFT_SERVES)

@@ -12,10 +12,10 @@ from dfunnel.dense.funnel import node_grid
 from dfunnel.dense.learn import Schedule, congeal_densely
 from dfunnel.dense.levels import DenseLevel, Gradients, Tokens
 from dfunnel.dense.shapes import COMPONENTS
-from dfunnel.dense.stage import Patches, Sampler, Stage
+from dfunnel.dense.stage import Patches, Sampler, Stage, to_shares
 from dfunnel.errors import Failure, Unreadable
 from dfunnel.geometry.frame import Grid
-from dfunnel.geometry.matrices import resizing, similarity, square
+from dfunnel.geometry.matrices import square
 from dfunnel.geometry.warp import Warp
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.images.collection import Collection
@@ -83,16 +83,12 @@ def _patches(
             patches[row] = _patch(funnel, level, image, to_originals[row])
         except Unreadable as error:
             faults[row] = str(error)
-    return Patches(patches, _to_shares(placed, to_originals)), faults
+    return Patches(patches, to_shares(placed.sizes, to_originals)), faults
 
 
 def _to_originals(funnel: AnyFunnel, placed: Alignments) -> Array:
     """From the frame."""
     return np.asarray(np.linalg.inv(square(placed.matrices)) @ funnel.canvas.from_frame)
-
-
-def _to_shares(placed: Alignments, to_originals: Array) -> Array:
-    return np.asarray((similarity(0.5, 0.5) @ resizing(*(1 / placed.sizes.T)) @ to_originals)[:, :2])
 
 
 def _patch(funnel: AnyFunnel, level: DenseLevel, image: Original | WorkingImage, to_original: Array) -> Array:
@@ -118,7 +114,7 @@ class _PatchStore:
     def read(self, batch: Batch[Collection], placed: Alignments) -> Patches:
         """Of a whole chunk, which is made now if it is not there."""
         if (stored := self.array.read(batch.index)) is not None:
-            return Patches(stored[: len(batch)], _to_shares(placed, _to_originals(self.funnel, placed)))
+            return Patches(stored[: len(batch)], to_shares(placed.sizes, _to_originals(self.funnel, placed)))
         patches, faults = _patches(self.funnel, self.level, batch.items, placed, None)
         if any(faults):
             raise Failure(

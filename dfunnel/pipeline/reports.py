@@ -1,19 +1,21 @@
 """Gather the pictures that the reports show, from a bounded number of images."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import cv2
 import numpy as np
 
+from dfunnel.annotations.model_tables import Validation
 from dfunnel.congeal.canvas import Canvas
 from dfunnel.congeal.preparation import Preparation
 from dfunnel.congeal.trace import Trace
 from dfunnel.ftsm import model as landmark_model
-from dfunnel.ftsm.fit import accepted, fit
+from dfunnel.ftsm.fit import accepted
 from dfunnel.ftsm.model import LandmarkModel
 from dfunnel.geometry.frame import Frame
-from dfunnel.geometry.matrices import corners, fitting
+from dfunnel.geometry.matrices import as_complex, corners, fitting
 from dfunnel.geometry.warp import Warp
 from dfunnel.geometry.working_image import PixelFormat
 from dfunnel.images.collection import Collection
@@ -23,7 +25,9 @@ from dfunnel.images.reading import read_working_images
 from dfunnel.pages import figures
 from dfunnel.pages.alignment import alignment_page
 from dfunnel.pages.fit import fit_page, landmark_tile, story
+from dfunnel.pages.model import choose_shown, example_tile, model_page
 from dfunnel.pages.page import Findings, choose_examples
+from dfunnel.pipeline.fitting import Found
 from dfunnel.results import OK, Alignments, Fits, Summary
 from dfunnel.rows import Array, Table, objects, seeded_sample
 from dfunnel.runtime.batch import Batch
@@ -99,19 +103,32 @@ def _previews(
 def fit_report(engine: Engine, model: LandmarkModel, images: Collection, fits: Fits, summary: Summary) -> bytes:
     examples = choose_examples(fits)
     rows = np.sort(np.concatenate(list(examples.values())))
-    batch = engine.batch(images[rows], max(1, len(rows) // engine.threads))
-    tiles = dict(zip(rows.tolist(), engine.map("report", _landmark_tiles, batch, fits.landmarks[rows]), strict=True))
+    tiles = {row: (tile,) for row, tile in _tiles(engine, landmark_tile, images, rows, fits.landmarks[rows]).items()}
     followed = np.concatenate([examples["Typical"], examples["Worst"][::-1]])[:1]
-    stories = [
-        story(model, image, accepted(model, image, fit(model, [image]).starts))
-        for image in read_working_images(images[followed], landmark_model.PIXEL_FORMAT)[0]
-    ]
+    found = Found.read(model, images[followed])
+    stories = [story(model, image, accepted(model, image, found.fitted(model).starts)) for image in found.images]
     return fit_page(Findings(images, fits, tiles, summary), model, stories).encode()
 
 
-def _landmark_tiles(batch: Batch[Collection], landmarks: Array) -> Array:
-    tiles = objects([()] * len(batch))
+def model_report(engine: Engine, model: LandmarkModel, validation: Validation, summary: Summary) -> bytes:
+    rows, examples = np.sort(np.concatenate(list(choose_shown(validation).values()))), validation.examples
+    marks = as_complex(examples.points[rows]), validation.fitted[rows]
+    tiles = _tiles(engine, example_tile, examples.images, rows, *marks)
+    return model_page(model, validation, tiles, summary).encode()
+
+
+def _tiles(
+    engine: Engine, draw: Callable[..., Array], images: Collection, rows: Array, *columns: Array
+) -> dict[int, Array]:
+    """For those rows that can be read. `draw` takes an image and its cells of the columns."""
+    batch = engine.batch(images[rows], max(1, len(rows) // engine.threads))
+    tiles = engine.map("report", partial(_drawn, draw), batch, *columns)
+    return {row: tile for row, tile in zip(rows.tolist(), tiles, strict=True) if tile is not None}
+
+
+def _drawn(draw: Callable[..., Array], batch: Batch[Collection], *columns: Array) -> Array:
+    tiles = objects([None] * len(batch))
     images, info = read_working_images(batch.items, replace(landmark_model.PIXEL_FORMAT, colour=True))
     for row, image in zip(np.flatnonzero(info.readable).tolist(), images, strict=True):
-        tiles[row] = (landmark_tile(image, landmarks[row][np.isfinite(landmarks[row, :, 0])]),)
+        tiles[row] = draw(image, *(column[row] for column in columns))
     return tiles

@@ -91,11 +91,13 @@ class StoredImages:
     batch: Batch[Collection]
 
     @classmethod
-    def read(cls, session: Session, images: Collection, wanted: PixelFormat) -> tuple["StoredImages", StoredInfo]:
+    def read(
+        cls, session: Session, images: Collection, wanted: PixelFormat, name: str = "images"
+    ) -> tuple["StoredImages", StoredInfo]:
         """Decode every image, once."""
         batch = session.engine.batch(images)
-        store = WorkingImageStore(session.create_array("images", batch, (HEADER + wanted.nbytes,)), wanted)
-        checkpoint = Checkpoint(StoredInfo, is_intact=store.has)
+        store = WorkingImageStore(session.create_array(name, batch, (HEADER + wanted.nbytes,)), wanted)
+        checkpoint = Checkpoint(StoredInfo, name, is_intact=store.has)
         info = session.engine.map("read", store.write, batch, checkpoint=checkpoint, watch=session.live.note_faults)
         return cls(session, store, replace(batch, items=images.without_pixels())[info.readable]), info
 
@@ -112,7 +114,7 @@ class StoredImages:
         found = self.session.engine.map("sample", partial(_fetch, self.store), self.batch[np.sort(rows)])
         return list(found[rows.argsort().argsort()])
 
-    def map(self, name: str, function: Callable[[Sequence[WorkingImage], Array], Array], rows: Array) -> Array:
+    def map(self, name: str, function: Callable[[Sequence[WorkingImage], Array], R], rows: Array) -> R:
         return self.session.engine.map(name, partial(_with_images, self.store, function), self.batch, rows)
 
     def place(

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from dfunnel.annotations.boxes import find_boxed_images
+from dfunnel.annotations.model_tables import EXAMPLES
 from dfunnel.errors import require
 from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE
 from dfunnel.review.corrections import DECIMALS, CorrectionsFile, Marks
 from dfunnel.review.index import Query
 from dfunnel.review.pictures import ABSENT, Pictures
-from dfunnel.review.subjects import EXAMPLES, Unmarked, read_subject
+from dfunnel.review.subjects import Unmarked, read_subject
 from dfunnel.review.table import Points
 from dfunnel.store.manifest import CORRECTIONS
 from dfunnel.text import count, printable, redact
@@ -50,7 +51,7 @@ class Review:
 
     @property
     def next_command(self) -> str:
-        """A fit does not know where its model is, so MODEL stands for that."""
+        """A fit does not know where its model is, so MODEL stands for that, and ALL for its images with these."""
         given = self.arguments
         earlier = {"fit": ["MODEL"], "model": [given.folder]}.get(self.subject.kind, [])
         files = [*(os.path.join(folder, EXAMPLES) for folder in earlier), os.path.join(given.folder, CORRECTIONS)]
@@ -58,7 +59,10 @@ class Review:
         output = next(name for name in outputs if not os.path.lexists(name))
         options = [("--landmarks", file) for file in files]
         options += [("--boxes", given.boxes or ""), ("--category", given.category or ""), ("-o", output)]
-        words = [given.images, *(word for option in options if option[1] for word in option)]
+        words = [
+            given.images if self.subject.has_examples else "ALL",
+            *(word for option in options if option[1] for word in option),
+        ]
         return printable(shlex.join(["dfunnel", "ftsm", "train", *map(redact, words)]))
 
     def overview(self) -> dict[str, Any]:

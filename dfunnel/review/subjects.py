@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dfunnel.annotations.fit_tables import LANDMARKS
+from dfunnel.annotations.fit_tables import EXAMPLE, LANDMARKS, PRIORITY
+from dfunnel.annotations.model_tables import EXAMPLES, SUSPECT, VALIDATION
 from dfunnel.annotations.transforms import MATRIX, TRANSFORMS, WARP
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
@@ -22,9 +23,6 @@ from dfunnel.store.runs import WARPS
 from dfunnel.store.schema import LANDMARK_MODEL
 from dfunnel.store.warps import StoredDisplacements
 from dfunnel.text import unicode_name
-
-EXAMPLES, VALIDATION = "examples.csv", "validation.csv"
-SUSPECT = "suspect"
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,7 @@ class Subject:
     kind: str
     index: Index
     names: tuple[str, ...] = ()  # of its landmarks; if it has none, the user names them
+    has_examples = True  # False for a fit of other images than its model's
 
     def result(self, row: int) -> Result:
         return Result()
@@ -92,7 +91,8 @@ class Fit(Subject):
     kind = "fit"
 
     def __init__(self, folder: Location) -> None:
-        self._table = table = IndexedTable(folder / LANDMARKS, ["status"], ["priority", "quality"])
+        self._table = table = IndexedTable(folder / LANDMARKS, ["status"], [PRIORITY, "quality", EXAMPLE])
+        self.has_examples = bool(np.any(table.numbers.pop(EXAMPLE, np.ones(1)) > 0))
         self.index, self.names = Index(table.files, table.parts, table.statuses, table.numbers), tuple(table.stems)
         require(self.names, f"{folder / LANDMARKS} has lost its landmarks' columns")
 
@@ -106,10 +106,8 @@ class Model(Subject):
     kind = "model"
 
     def __init__(self, folder: Location) -> None:
-        # Saving from Python over a trained model notes so in the record, and leaves the old model's tables.
-        is_trained = (folder / RECORD).exists() and "model_digest" not in finished_record(folder).job
         require(
-            is_trained and (folder / EXAMPLES).exists() and (folder / VALIDATION).exists(),
+            (folder / EXAMPLES).exists() and (folder / VALIDATION).exists(),
             f"{folder} has no {EXAMPLES} and {VALIDATION} of its own, as when it was saved from Python or by dfunnel "
             "0.1.0; train it again with `dfunnel ftsm train`, or review a fit that was made with it",
         )

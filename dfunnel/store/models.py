@@ -2,19 +2,21 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
+from dfunnel.annotations.model_tables import EXAMPLES
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
 from dfunnel.files.walk import RECORD
+from dfunnel.results import Summary
 from dfunnel.rows import Array
-from dfunnel.store.manifest import MANIFEST, METADATA, is_leftover, is_zarr_file, names_to_bytes, top_of
-from dfunnel.store.record import Record
+from dfunnel.store.manifest import MANIFEST, METADATA, Manifest, is_leftover, is_zarr_file, names_to_bytes, top_of
+from dfunnel.store.record import Record, finished_record
 from dfunnel.store.schema import KINDS, VERSION, Kind
 from dfunnel.store.trees import from_json, to_json
 from dfunnel.version import __version__
@@ -65,8 +67,11 @@ def save_model(folder: Location, kind: Kind[T], model: T) -> None:
     stale = [name for name in present if name not in files and is_zarr_file(name, old)]
     folder.remove_files(stale)
     if record := Record.read(folder):  # of the old one's training, which is no longer what the folder holds
-        record.job["model_digest"] = "saved from Python"
-        folder.write_all({RECORD: record.to_bytes(), MANIFEST: names_to_bytes({*files, METADATA, *map(top_of, files)})})
+        written, kept = Manifest(folder).present, {*files, METADATA, *map(top_of, files)}
+        kept |= written & {EXAMPLES}  # which may be the only copy of the user's corrected marks
+        folder.remove_files(written - kept)
+        record = replace(record, job=record.job | {"model_digest": "saved from Python"}, summary=Summary())
+        folder.write_all({RECORD: record.to_bytes(), MANIFEST: names_to_bytes(kept)})
 
 
 def _arrays_of_replaced(folder: Location, kind: Kind[T]) -> set[str]:
@@ -116,6 +121,8 @@ def load_model(location: Location, kind: Kind[T]) -> Loaded[T]:
 
 def _attributes(location: Location) -> dict[str, Any]:
     if not (location / METADATA).exists():
+        if Record.read(location):
+            finished_record(location)
         has_parts = any(name.startswith(("learned.", "views.", "funnel.views.")) for name in location.children())
         problem = f"is incomplete: {METADATA} is missing" if has_parts else "is not a dfunnel funnel or model"
         raise Refusal(f"{location} {problem}")

@@ -23,7 +23,8 @@ from dfunnel.dense.prior import Prior
 from dfunnel.dense.shapes import ShapeModel
 from dfunnel.dense.template import DenseTemplate
 from dfunnel.features import codebook, dino, histograms, intensity, sift
-from dfunnel.ftsm import confidence, fit, learned, measure, morphing, pose, shapes, texture
+from dfunnel.ftsm import confidence, fit, heatmaps, learned, locator, measure, morphing, pose, shapes, texture
+from dfunnel.ftsm.errors import ErrorModel
 from dfunnel.ftsm.experts import Experts
 from dfunnel.ftsm.initialiser import Initialiser
 from dfunnel.ftsm.model import LandmarkModel
@@ -68,6 +69,7 @@ FUNNEL_LEVEL = Object(
     recentring=MATRIX,
 )
 COARSE_SEARCH = Object("coarse search", CoarseSearch, level=LEVEL, field=Numbers("uint16", "rows, columns, clusters"))
+SCENE = Object("scene", background.Scene, pixels=Numbers("uint8", "height, width"), side=FLOAT, contrast=FLOAT)
 SHARED_CONSTANTS = {
     "frame.span": frame.SPAN,
     "histograms.orientations": histograms.ORIENTATIONS,
@@ -86,7 +88,7 @@ PICTURE = Numbers("float32", "height, width")
 BACKGROUND = Maybe(
     Either(
         Object("overlay", background.Overlay, gain=PICTURE, offset=PICTURE, place=Maybe(Numbers("float64", "4"))),
-        Object("scene", background.Scene, pixels=Numbers("uint8", "height, width"), side=FLOAT, contrast=FLOAT),
+        SCENE,
     )
 )
 SETTINGS = Object(
@@ -243,6 +245,29 @@ CASCADE_STAGE = Object(
     weights=Numbers("float32", "inputs, coordinates"),
     bias=Numbers("float32", "coordinates"),
 )
+INITIALISER = Object(
+    "initialiser",
+    Initialiser,
+    prototype=PROTOTYPE,
+    usual=Numbers("float64", "3"),
+    levels=Many(FUNNEL_LEVEL),
+    coarse_search=COARSE_SEARCH,
+    scene=Maybe(SCENE),
+)
+HEATMAPS = Object(
+    "heatmaps", heatmaps.Heatmaps, weights=Numbers("float32", "channels, maps"), bias=Numbers("float32", "maps")
+)
+LOCATOR = Object(
+    "locator",
+    locator.Locator,
+    viewer=Object("viewer", locator.Viewer, weights=TEXT, prototype=PROTOTYPE, mirrors=BOOL, scene=Maybe(SCENE)),
+    ways=Numbers("int64", "ways"),
+    whole=HEATMAPS,
+    sizes=Numbers("float64", "2"),
+    close=HEATMAPS,
+    typical=FLOAT,
+    covariance=Numbers("float64", "coordinates, coordinates"),
+)
 MODEL_TREE = Object(
     "landmark model",
     LandmarkModel,
@@ -265,18 +290,23 @@ MODEL_TREE = Object(
         components=Numbers("float64", "components, pixels"),
         spreads=Numbers("float64", "components"),
     ),
-    initialiser=Object(
-        "initialiser",
-        Initialiser,
-        prototype=PROTOTYPE,
-        usual=Numbers("float64", "3"),
-        levels=Many(FUNNEL_LEVEL),
-        coarse_search=COARSE_SEARCH,
-    ),
+    initialiser=Either(INITIALISER, LOCATOR),
     learned=Object("learned matcher", learned.LearnedMatcher, prototype=PROTOTYPE, stages=Many(CASCADE_STAGE)),
-    confidence=Object("confidence model", confidence.ConfidenceModel, weights=Numbers("float32", "inputs"), bias=FLOAT),
+    confidence=Maybe(
+        Object(
+            "confidence model",
+            confidence.ConfidenceModel,
+            weights=Numbers("float32", "inputs"),
+            bias=FLOAT,
+            doubts=Numbers("float32", "inputs, landmarks"),
+        )
+    ),
     typical_feat=FLOAT,
     typical_text=FLOAT,
+    errors=Maybe(
+        Object("error model", ErrorModel, levels=Numbers("float64", "landmarks"), slopes=Numbers("float64", "signs"))
+    ),
+    checksums=Numbers("int64", "images"),
 )
 MODEL_CONSTANTS = SHARED_CONSTANTS | {
     "shapes.few": shapes.FEW,
@@ -292,6 +322,10 @@ MODEL_CONSTANTS = SHARED_CONSTANTS | {
     "learned.shape_weight": learned.SHAPE_WEIGHT,
     "confidence.stage": confidence.STAGE,
     "fit.min_quality": fit.MIN_QUALITY,
+    "background.faint": background.FAINT,
+    "dino.early": dino.EARLY,
+    "cells.cells": cells.CELLS,
+    "locator.margin": locator.MARGIN,
 }
 
 
@@ -325,12 +359,16 @@ def _model_from_1(old: Tree) -> Tree:
         settings=_typed("ftsm settings", old["settings"]),
         pose=_typed("pose model", old["pose"]),
         texture=_typed("texture model", old["texture"]),
-        initialiser=_typed("initialiser", old["finder"] | _levels_from_1(old["finder"])),
+        initialiser=_typed("initialiser", old["finder"] | _levels_from_1(old["finder"]), scene=None),
         learned=_typed("learned matcher", old["learned"], stages=stages),
-        confidence=_typed("confidence model", old["judge"]),
+        confidence=_typed(
+            "confidence model", old["judge"], doubts=np.zeros((len(old["judge"]["weights"]), len(old["names"])))
+        ),
         typical_feat=old["typical"]["feat"],
         typical_text=old["typical"]["text"],
-        constants=_SHARED_CONSTANTS_1 | _MODEL_CONSTANTS_1,
+        errors=None,
+        checksums=np.empty(0),
+        constants=MODEL_CONSTANTS | _SHARED_CONSTANTS_1 | _MODEL_CONSTANTS_1,
     )
 
 

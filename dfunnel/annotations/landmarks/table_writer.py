@@ -16,6 +16,10 @@ from dfunnel.rows import Array
 from dfunnel.text import file_cell, is_formula, text_cell
 
 
+def error_titles(names: tuple[str, ...]) -> list[str]:
+    return ["'" * is_formula(name) + f"{name}_error" for name in names]
+
+
 def coordinate_titles(names: tuple[str, ...]) -> list[str]:
     return ["'" * is_formula(name) + f"{name}_{axis}" for name in names for axis in "xy"]
 

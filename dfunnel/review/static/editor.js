@@ -12,8 +12,8 @@ const SMALL = 0.5; // of the image's sides: an object smaller than this is opene
 const rounded = (point) => point && point.map((value) => Math.round(value * 100) / 100);
 
 /** The part of the image to show first. */
-function opening({ box, found }, whole) {
-  const points = found.filter(Boolean);
+function opening({ box, found, status }, whole) {
+  const points = status === "poor" ? [] : found.filter(Boolean); // a poor fit may lie anywhere
   const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
   const [left, top] = [Math.min(...xs), Math.min(...ys)];
   const [x, y, width, height] = box ?? [left, top, Math.max(...xs) - left, Math.max(...ys) - top];
