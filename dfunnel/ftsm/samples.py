@@ -8,13 +8,13 @@ import numpy as np
 from dfunnel.features.linear import as_reals, from_reals
 from dfunnel.ftsm.experts import BYTE, Experts
 from dfunnel.ftsm.learned import CascadeStage, inputs
-from dfunnel.ftsm.shapes import normalised, placement, with_context
+from dfunnel.ftsm.shapes import FEW, normalised, placement, with_context
 from dfunnel.geometry.matrices import MIRROR, as_complex, as_pairs, move
 from dfunnel.rows import Array, Table
 
 STAGES = 5  # a sixth gained nothing
-FINEST = 200.0  # pixels to an object size in the last stage, at most: a descriptor then spans a twelfth of the object
-COARSEST = 4.8, 25.0  # in the first, where it spans most of it: times coarser, and pixels at most
+FINEST = 200.0, 120.0  # pixels to an object size in the last stage, at most; and where context makes the patch larger
+COARSEST = 4.8, 25.0  # in the first, where a descriptor spans most of the object: times coarser, and pixels at most
 MIN_SAMPLES = 600  # a few for each weight of an expert's unit
 MAX_DESCRIPTORS = 1_400_000  # in a stage, which bounds their memory to 180 MB
 START = (
@@ -76,9 +76,9 @@ class TrainingSamples(Table):
         return replace(self, guesses=self.truths + UNFAMILIAR * errors * factors)
 
 
-def resolutions(object_size: float) -> list[float]:
+def resolutions(prototype: Array, object_size: float) -> list[float]:
     """Of the stages' patches, for objects of so many pixels: a patch much finer than the image shows nothing new."""
-    finest = np.clip(1.1 * object_size, 40, FINEST)
+    finest = np.clip(1.1 * object_size, 40, FINEST[len(prototype) < FEW])
     return np.geomspace(min(finest / COARSEST[0], COARSEST[1]), finest, STAGES).tolist()  # type: ignore[no-any-return]
 
 

@@ -98,7 +98,7 @@ class Training:
         prototype, rng, stages = self.pose.prototype, np.random.default_rng(self.settings.seed), list[CascadeStage]()
         wanted = min(self.effort.samples, self.effort.samples_an_example * len(self.shapes))
         samples = TrainingSamples.draw(prototype, self.shapes, self.twins, wanted, rng)
-        for resolution in resolutions(float(np.median(size_of(self.shapes)))):
+        for resolution in resolutions(prototype, float(np.median(size_of(self.shapes)))):
             name, task = f"{self.name}stage {len(stages) + 1}", partial(_describe, prototype, resolution)
             descriptors = self.images.map(f"{name} descriptors", task, self._by_example(samples))
             hide_some(prototype, descriptors, rng)
