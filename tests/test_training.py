@@ -142,7 +142,7 @@ def test_what_moves_in_a_fixed_scene_is_found_at_any_angle():
         outline = np.rint(16 * points[-1][[0, 1, 3, 2]]).astype(np.int32)
         frames.append(cv2.fillPoly(scene.copy(), [outline], 10, cv2.LINE_AA, 4))
     fitter = FTSM(features="sift").fit(frames[:18], points[:18])
-    assert fitter.model_.scene and np.median(distances(fitter.align(frames[18:]), points[18:])) < 1
+    assert fitter.model_.scene and distances(fitter.align(frames[18:]), points[18:]).mean() < 1
 
 
 def test_the_network_finds_objects_of_any_place_size_and_direction(tmp_path):

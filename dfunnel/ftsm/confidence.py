@@ -20,6 +20,7 @@ from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import Array, Table
 
 FAR = (1, 3, 5)  # how many times further off than a usual start a trial may begin
+REVERSED = 6  # one trial in so many starts end for end, where objects lie at any angle
 STAGE = 1  # whose experts are asked: a coarse one is quick, and sees the whole object
 RIGHT, WRONG = 0.045, 0.2  # mean errors in object sizes: a usable fit, and a lost one
 FOUND = 0.75  # of that way from lost to usable: trials that came so far show which points are hard
@@ -61,11 +62,12 @@ class ConfidenceModel:
         return Linear(self.doubts)
 
 
-def draw_trials(prototype: Array, shapes: Array, count: int, rng: np.random.Generator) -> TrainingSamples:
+def draw_trials(prototype: Array, shapes: Array, count: int, turns: bool, rng: np.random.Generator) -> TrainingSamples:
     examples = np.sort(np.resize(rng.permutation(len(shapes)), count))
     x, y, angle, scale = rng.normal(size=(4, count, 1)) * rng.choice(FAR, (count, 1))
     factors, shifts = placement(prototype, shapes[examples])
     starts = prototype * np.exp((0.09 * scale).clip(-1, 0.6) + 0.16j * angle) + 0.07 * (x + 1j * y)
+    starts[::REVERSED] *= -1 if turns else 1
     return TrainingSamples(examples, np.tile(np.eye(3), (count, 1, 1)), shapes[examples], starts * factors + shifts)
 
 

@@ -90,6 +90,7 @@ def fit(model: LandmarkModel, images: Sequence[WorkingImage], known: Array) -> F
     result = fit_from(model, images, initialiser.funnel(images))
     for threshold, other_starts in (
         (DOUBTFUL, nearby),
+        (np.inf if initialiser.turns else -np.inf, lambda _, shapes: 2 * shapes.mean() - shapes),  # end for end
         (MIN_QUALITY, lambda image, _: initialiser.anywhere(image)),
         (UNSURE, lambda _, shapes: _other_poses(model, shapes)),
     ):

@@ -73,6 +73,11 @@ class Initialiser:
             levels.append(FunnelLevel(level, np.array(fields), np.eye(3)))
         return cls(prototype, usual, tuple(levels), CoarseSearch(level, fields[-1]), scene)
 
+    @property
+    def turns(self) -> bool:
+        """Whether the object may lie at any angle."""
+        return self.coarse_search.level.family.wide
+
     def funnel(self, images: Sequence[WorkingImage]) -> Array:
         """A start for each image, if it is framed much as the examples were."""
         framed, zooms = (
@@ -112,7 +117,7 @@ class Initialiser:
                 _framing(self.prototype, image, complex(x + across, y + down), size) for across in xs for down in ys
             ]
             size /= ZOOM
-        return self._best(tiles, None if self.coarse_search.level.family.wide else np.eye(3)[None])
+        return self._best(tiles, None if self.turns else np.eye(3)[None])
 
     def _best(self, tiles: list[WorkingImage], turns: Array | None) -> Array:
         found = [self.coarse_search.locate(tile, turns) for tile in tiles]

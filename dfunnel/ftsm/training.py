@@ -75,7 +75,7 @@ class Training:
         prototype, seed, framed = self.pose.prototype, self.settings.seed, slice(self.effort.framed)
         (sample, truths), usual = self._sample, usual_framing(prototype, self.shapes, self.boxes)
         initialiser = Initialiser.learn(prototype, sample[framed], truths[framed], usual, self.scene, seed)
-        trials = draw_trials(prototype, self.shapes, self.effort.trials, np.random.default_rng(seed))
+        trials = draw_trials(prototype, self.shapes, self.effort.trials, initialiser.turns, np.random.default_rng(seed))
         rows = self.images.map(f"{self.name}trials", partial(_run_trials, self.matcher), self._by_example(trials))
         return self._model(initialiser, self.matcher, ConfidenceModel.learn(*rows))
 

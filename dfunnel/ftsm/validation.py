@@ -11,7 +11,7 @@ from dfunnel.ftsm.shapes import mean_shape, normalised, size_of
 from dfunnel.rows import Array, Table, seeded_sample
 
 FOLDS = 3
-FAR = 5.0, 3.0, 0.03  # times its usual error, times its landmark's ninth decile, and object sizes: further is suspect
+FAR = 4.0, 2.5, 0.03  # times its usual error, times its landmark's ninth decile, and object sizes: further is suspect
 SWAPPED = 2.5, 0.4  # times their usual errors that two points are off; and the share of that left if they change places
 LOST = 0.2  # object sizes: an example whose median point is further off was not found at all
 
