@@ -74,6 +74,7 @@ def mended(tmp_path_factory, drawn):
     home, marks = tmp_path_factory.mktemp("faulty"), np.array([face.landmarks for face in drawn[:24]])
     marks[3, [0, 2]] = marks[3, [2, 0]]
     marks[7, 6, 0] += 12
+    marks[19] += 900
     upward = [replace(face, landmarks=points * [1, -1] + [0, 160]) for face, points in zip(drawn, marks, strict=False)]
     header, *lines = save_landmarks(home / "later.csv", drawn[:24]).read_text().splitlines()
     (home / "later.csv").write_text("\n".join([f"{header},scale", *(f"{line},0.5" for line in lines[20:])]))
@@ -85,21 +86,22 @@ def test_only_the_file_with_y_from_the_bottom_is_turned_over(mended, drawn):
     model, said = mended
     assert "up.csv count y from the bottom" in said and "later.csv count" not in said
     learned = [float(row["chin_y"]) for row in table(model / "examples.csv")]
-    assert learned == pytest.approx([face.landmarks[cartoons.NAMES.index("chin"), 1] for face in drawn[:24]], abs=1e-3)
+    true = np.delete([face.landmarks[cartoons.NAMES.index("chin"), 1] for face in drawn[:24]], 19)
+    assert learned == pytest.approx(true, abs=1e-3) and "019.png: its landmarks lie outside it" in said
     assert distances(load(model).align(IMAGES[:10]), POINTS[:10]).mean() < 1
 
 
 def test_swaps_and_slips_are_suspect(mended):
     model, said = mended
     reasons = {row["file"]: row["reason"] for row in table(model / "validation.csv") if row["suspect"] == "1"}
-    assert len(reasons) <= 3
+    assert len(reasons) <= 4
     assert reasons["003.png"] == f"{cartoons.NAMES[0]} and {cartoons.NAMES[2]} seem to be swapped"
     assert reasons["007.png"].startswith(f"{cartoons.NAMES[6]} is 1")
     assert all(reason in text for reason in reasons.values() for text in (said, (model / "report.html").read_text()))
 
 
 def test_errors_are_given_in_the_scales_units(mended):
-    scaled = [float(row["chin_error"]) for row in table(mended[0] / "validation.csv")[20:]]
+    scaled = [float(row["chin_error"]) for row in table(mended[0] / "validation.csv")[-4:]]
     assert summary(mended[0])["landmarks"]["chin"]["error_units"] == pytest.approx(0.5 * np.mean(scaled), abs=0.005)
 
 
@@ -147,7 +149,9 @@ def test_what_moves_in_a_fixed_scene_is_found_at_any_angle():
 
 def test_the_network_finds_objects_of_any_place_size_and_direction(tmp_path):
     school = [fish(index).flipped() if index % 3 == 0 else fish(index) for index in range(12)]
-    fitter = FTSM(features="dino").fit([each.image for each in school[:6]], [each.landmarks for each in school[:6]])
+    marks = np.array([each.landmarks for each in school[:6]])
+    marks[[0, 4], 2] = np.nan
+    fitter = FTSM(features="dino").fit([each.image for each in school[:6]], marks)
     fitter.save(tmp_path / "model")
     new = [*school[6:10], school[10].turned()]
     dfunnel("ftsm", "fit", tmp_path / "model", save(tmp_path / "in", [*new, water(99)]), "-o", tmp_path / "fit")

@@ -11,7 +11,7 @@ from dfunnel.congeal.background import Scene
 from dfunnel.features.linear import as_reals, from_reals
 from dfunnel.ftsm.heatmaps import Heatmaps, Look
 from dfunnel.ftsm.pose import UNSEEN
-from dfunnel.ftsm.shapes import is_mirror_image, mean_shape, placement, size_of, with_gaps_filled
+from dfunnel.ftsm.shapes import is_mirror_image, mean_shape, placement, size_of
 from dfunnel.geometry.frame import Grid
 from dfunnel.geometry.matrices import MIRROR, scale_of, similarity
 from dfunnel.rows import Array
@@ -112,21 +112,23 @@ class Locator:
     covariance: Array  # (2L, 2L): of their shapes, in the prototype's plane
 
     @classmethod
-    def learn(cls, viewer: Viewer, seen: Sequence[Seen], shapes: Array, twins: Array | None) -> "Locator":
-        """`twins` says which landmark each becomes in a mirror image. Shapes may lack points."""
+    def learn(
+        cls, viewer: Viewer, seen: Sequence[Seen], shapes: Array, are_marked: Array, twins: Array | None
+    ) -> "Locator":
+        """`twins` says which landmark each becomes in a mirror image. A point that was not marked has no heat."""
+        marks = np.where(are_marked, shapes, np.nan)
         wholes, close = [each.whole for each in seen], [look for each in seen for look in each.close]
-        pairs = zip(seen, shapes, strict=True)
+        pairs = zip(seen, marks, strict=True)
         theirs = np.array([shape[twins] if flips else shape for each, shape in pairs for flips in each.flipped])
-        filled = with_gaps_filled(shapes)
-        offsets = as_reals(np.array([viewer.offsets(shape) for shape in filled]))
+        offsets = as_reals(np.array([viewer.offsets(shape) for shape in shapes]))
         covariance = (offsets.T @ offsets + UNSEEN**2 * np.eye(offsets.shape[1])) / len(offsets)
         covariance += SHRINKAGE * covariance.diagonal().mean() * np.eye(len(covariance))
-        cells = size_of(filled) / scale_of(np.array([look.grid.to_frame for look in wholes]))
+        cells = size_of(shapes) / scale_of(np.array([look.grid.to_frame for look in wholes]))
         sizes = np.array([cells.min() / LEEWAY, max(cells.max() * LEEWAY, CELLS**0.5 / 2)])
         is_turned = viewer.scene or np.mean([each.way % QUARTERS > 0 for each in seen]) >= MIXED
         ways = _all_ways(viewer)[:: 1 if is_turned else QUARTERS]
         locator = cls(
-            viewer, ways, Heatmaps.learn(wholes, shapes), sizes, Heatmaps.learn(close, theirs), 1.0, covariance
+            viewer, ways, Heatmaps.learn(wholes, marks), sizes, Heatmaps.learn(close, theirs), 1.0, covariance
         )
         return replace(locator, typical=float(np.median([locator.in_close(look)[1].mean() for look in close[:32]])))
 

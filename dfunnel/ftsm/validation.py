@@ -12,6 +12,7 @@ from dfunnel.rows import Array, Table, seeded_sample
 
 FOLDS = 3
 FAR = 4.0, 2.5, 0.03  # times its usual error, times its landmark's ninth decile, and object sizes: further is suspect
+MANY = 12, 0.15  # landmarks, past which the worst is further off by chance, by this power of their number
 SWAPPED = 2.5, 0.4  # times their usual errors that two points are off; and the share of that left if they change places
 LOST = 0.2  # object sizes: an example whose median point is further off was not found at all
 
@@ -62,7 +63,8 @@ class HeldOut(Table):
         """Why each example's marks may be wrong; "" for most."""
         reasons = np.full(len(self), "", object)
         deciles = np.quantile(np.nan_to_num(self.errors), 0.9, axis=0, method="lower")
-        limits = np.maximum(FAR[0] * self._usual, FAR[1] * deciles).clip(FAR[2])
+        chances = max(1, len(names) / MANY[0]) ** MANY[1]
+        limits = chances * np.maximum(FAR[0] * self._usual, FAR[1] * deciles).clip(FAR[2])
         for row, point in enumerate(np.nan_to_num(self.errors / limits).argmax(axis=1).tolist()):
             if self.errors[row, point] > limits[row, point]:
                 reasons[row] = f"{names[point]} is {self.distances[row, point]:.0f} pixels from where the others put it"

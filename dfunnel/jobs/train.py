@@ -17,7 +17,7 @@ from dfunnel.ftsm.shapes import with_gaps_filled
 from dfunnel.ftsm.validation import FOLDS, folds_of
 from dfunnel.geometry.matrices import as_complex
 from dfunnel.images.listing import Listing
-from dfunnel.pipeline.examples import Survey, put_right
+from dfunnel.pipeline.examples import Survey, outside, put_right
 from dfunnel.pipeline.job import Job
 from dfunnel.pipeline.learning import scratch_bytes
 from dfunnel.pipeline.lessons import Lessons, close_format, unmarked_for
@@ -108,8 +108,11 @@ class TrainJob(Job[Trained, Results]):
         seed, features, weights = self.settings.seed, self.options.features, self.options.weights
         survey = Survey.of(session.engine, self.examples.images)
         survey.require(1, self.examples.images, "training")
-        found = survey[survey.readable]
-        examples, sample = put_right(session.engine, self.examples.only(survey.readable), found, seed)
+        rows = np.flatnonzero(survey.readable)
+        examples, sample = put_right(session.engine, self.examples.only(rows), survey[rows], seed)
+        is_outside = outside(examples, survey[rows])
+        survey.faults[rows[is_outside]] = "its landmarks lie outside it"
+        examples, found = examples.only(~is_outside), survey[survey.readable]
         lessons = Lessons.prepare(session, examples, found.boxes, sample, self.settings, features, weights)
         taught = teach(session, lessons, folds_of(found.groups(lessons.filled), seed), features, weights)
         model = replace(

@@ -65,7 +65,7 @@ def _of_training(summary: Summary) -> Iterator[str]:
         yield "The camera is fixed, so fits start from what moves in front of its scene."
     lost = count(summary.counts[UNREADABLE], "example")
     yield from (
-        f"Left out {lost} that cannot be read, such as {name}: {reason}." for name, reason in summary.faults[:1]
+        f"Left out {lost} that cannot be used, such as {name}: {reason}." for name, reason in summary.faults[:1]
     )
 
 

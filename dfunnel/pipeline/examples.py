@@ -73,22 +73,28 @@ def put_right(engine: Engine, examples: Examples, survey: Survey, seed: int) -> 
     rows = np.sort(seeded_sample(len(survey), agreement.SAMPLE, seed))
     sample, marked = sample_of(engine, examples.images[rows]), as_complex(examples.points)
     require(len(sample) == len(rows), "an example could be read when the job began, but no longer can")
-    shapes = with_gaps_filled(marked)
-    if reading := agreement.best_reading(sample, shapes[rows], examples.sources[rows]):
+    if reading := agreement.best_reading(sample, with_gaps_filled(marked)[rows], examples.sources[rows]):
         sources = np.unique(examples.sources[rows][reading.rows])
         whose = " and ".join(examples.files[source] for source in sources.tolist()) if examples.files else "the array"
         require(reading.zoom == 1, other_resolution(f"the landmarks of {whose}", 1 / reading.zoom))
         require(not reading.transposed, f"the landmarks of {whose} have x and y the wrong way round")
         reading = replace(reading, rows=np.isin(examples.sources, sources) | reading.rows.all())
-        shapes, marked = (reading.applied(each, survey.sizes[:, 1]) for each in (shapes, marked))
         note = (
             f"the landmarks of {whose} count y from the bottom, and were turned over. Fits count it from the top, as "
             "does the model's examples.csv: give that to other commands"
         )
-        examples = replace(examples, points=as_pairs(marked), notes=(*examples.notes, note))
-    outside = sum(map(lies_outside, map(box_round, as_pairs(shapes)), survey.sizes))
-    require(2 * outside <= len(shapes), OUTSIDE)
+        examples = replace(
+            examples, points=as_pairs(reading.applied(marked, survey.sizes[:, 1])), notes=(*examples.notes, note)
+        )
     return examples, sample
+
+
+def outside(examples: Examples, survey: Survey) -> Array:
+    """Whether the middle of each shape lies outside its image. Refuses if most do."""
+    boxes = map(box_round, as_pairs(with_gaps_filled(as_complex(examples.points))))
+    found = np.array(list(map(lies_outside, boxes, survey.sizes)))
+    require(2 * found.sum() <= len(found), OUTSIDE)
+    return found
 
 
 def _survey(compares: bool, batch: Batch[Collection]) -> Survey:

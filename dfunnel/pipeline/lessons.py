@@ -127,10 +127,10 @@ class Lesson:
     training: Training
 
     @property
-    def marks(self) -> Array:
-        """Its shapes, without the points that the examples lack."""
-        marked = self.lessons.marked[self.rows[self.rows < len(self.lessons.marked)]]
-        return np.asarray(np.r_[marked, self.training.shapes[len(marked) :]])
+    def are_marked(self) -> Array:
+        """Of its shapes' points: False for those that the examples lack, and that were filled in."""
+        known = np.isfinite(self.lessons.marked[self.rows[self.rows < len(self.lessons.marked)]])
+        return np.pad(known, ((0, len(self.rows) - len(known)), (0, 0)), constant_values=True)
 
 
 def unmarked_for(examples: Examples, seed: int) -> Collection:

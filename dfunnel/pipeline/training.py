@@ -111,11 +111,12 @@ def _locators(session: Session, whole: Lesson, weights: str) -> Callable[[Lesson
 
     def locator_of(lesson: Lesson) -> Locator:
         common, ours, theirs = np.intersect1d(rows, lesson.rows, return_indices=True)
-        some, shapes, marked = list(seen[ours]), lesson.marks[theirs], np.count_nonzero(common < examples)
-        if marked < len(common):  # carried points meet halfway with what the examples alone would find
-            first = Locator.learn(viewer, some[:marked], shapes[:marked], training.twins)
-            shapes[marked:] = (shapes[marked:] + [first.in_close(each.close[0])[0] for each in some[marked:]]) / 2
-        return Locator.learn(viewer, some, shapes, training.twins)
+        some, shapes, are_marked = list(seen[ours]), lesson.training.shapes[theirs], lesson.are_marked[theirs]
+        if (own := np.count_nonzero(common < examples)) < len(common):
+            # Carried points meet halfway with what the examples alone would find.
+            first = Locator.learn(viewer, some[:own], shapes[:own], are_marked[:own], training.twins)
+            shapes[own:] = (shapes[own:] + [first.in_close(each.close[0])[0] for each in some[own:]]) / 2
+        return Locator.learn(viewer, some, shapes, are_marked, training.twins)
 
     return locator_of
 
