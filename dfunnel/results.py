@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from dfunnel.geometry.coverage import covering_order
+from dfunnel.geometry.design import informative_order
 from dfunnel.geometry.warp import Warp
 from dfunnel.rows import Array, Table, spread
 from dfunnel.text import count
@@ -93,7 +93,7 @@ class Fits(Results):
     @property
     def priority(self) -> Array:
         """1 for the image most worth marking next; NaN for those that are not."""
-        order, ranks = covering_order(self.worth, self.example, self.gamma, self.alpha), np.full(len(self), np.nan)
+        order, ranks = informative_order(self.worth, self.example, self.gamma, self.alpha), np.full(len(self), np.nan)
         ranks[order] = np.arange(1, len(order) + 1)
         return ranks
 

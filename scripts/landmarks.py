@@ -11,6 +11,7 @@ from measuring import DATA, choose, dfunnel, row
 from scipy.stats import spearmanr
 
 from dfunnel import FTSM
+from dfunnel.annotations.scores import landmark_scores
 from dfunnel.ftsm.validation import shape_kept
 from dfunnel.geometry.matrices import as_complex, as_pairs
 
@@ -97,7 +98,7 @@ def errors(folder: Path) -> None:
 def few(folder: Path) -> None:
     """From the first five examples, and from each alone. The second skull lacks a landmark, so the sixth stands in."""
     for name in ("skulls", "wings", "cats"):
-        measure(folder / name, name, slice(5))
+        measure(folder / f"{name}-five", name, slice(5))
     for name, number in (*(("skulls", each) for each in (0, 2, 3, 4, 5)), ("wings", 0), ("cats", 0)):
         measure(folder / f"{name}-{number}", name, slice(number, number + 1))
 
@@ -105,7 +106,7 @@ def few(folder: Path) -> None:
 def forced(folder: Path) -> None:
     """With the features that `auto` does not take."""
     for name, features in (("skulls", "dino"), ("poses", "dino"), ("wild", "dino"), ("mice", "sift")):
-        measure(folder / name, name, slice(None), "--features", features)
+        measure(folder / f"{name}-{features}", name, slice(None), "--features", features)
 
 
 def suspects(folder: Path) -> None:
@@ -146,23 +147,30 @@ def shrinking(folder: Path) -> None:
 
 
 def priority(folder: Path) -> None:
-    """The test error as examples are added by priority and at random, from the same start; the mean of three starts.
-    The unmarked images are withheld from training, and a face keeps every third landmark, to save time."""
-    for name, counts in (("wild", (30, 45, 60, 90)), ("poses", (15, 30, 45)), ("skulls", (10, 20, 30))):
-        split, step, curves = Split.of(name), 1 if name == "skulls" else 3, []
-        marks, wanted = truth(split.train)[:, ::step], truth(split.test)[:, ::step]
-        sizes = (np.ptp(wanted.real, axis=1) + np.ptp(wanted.imag, axis=1))[:, None] / 200
-        for seed, by_priority in np.ndindex(3, 2):
-            order, curve = np.random.default_rng(seed).permutation(len(marks)), []
-            for count in counts:
-                chosen = np.sort(order[:count])
-                fitter = FTSM(features="sift").fit([split.train[each] for each in chosen], as_pairs(marks[chosen]))
-                curve.append(np.nanmean(abs(as_complex(fitter.align(split.test).landmarks) - wanted) / sizes))
-                if by_priority:
-                    order = np.r_[chosen, np.argsort(fitter.align(split.train).priority)]
-            curves.append(curve)
-        for title, some in (("at random", curves[::2]), ("by priority", curves[1::2])):
-            row(name, title, dict(zip(counts, np.mean(some, axis=0).round(2).tolist(), strict=True)))
+    """From n examples at random: the test error with n more by priority, with n more at random and with 2n; and how
+    many at random would do as well as those by priority. Means of six starts. Unmarked images are withheld from
+    training, and a face keeps every third landmark, to save time."""
+    for name, count in (("wild", 30), ("poses", 20), ("skulls", 10)):
+        marking(name, count)
+
+
+def marking(name: str, count: int) -> None:
+    split, step, errors = Split.of(name), 1 if name == "skulls" else 3, []
+    marks, wanted = truth(split.train)[:, ::step], truth(split.test)[:, ::step]
+
+    def trained(chosen: np.ndarray) -> FTSM:
+        return FTSM(features="sift").fit([split.train[each] for each in chosen], as_pairs(marks[chosen]))
+
+    for seed in range(6):
+        order = np.random.default_rng(seed).permutation(len(marks))
+        ranked = np.r_[order[:count], np.argsort(trained(order[:count]).align(split.train).priority)]
+        fits = (
+            trained(chosen).align(split.test)
+            for chosen in (ranked[: 2 * count], order[: 2 * count], order[: 3 * count])
+        )
+        errors.append([landmark_scores(wanted, as_complex(fit.landmarks))["error"] for fit in fits])
+    ours, same, more = np.mean(errors, axis=0).tolist()
+    row(name, count, ours, same, more, count * (2 * 1.5 ** (np.log(ours / same) / np.log(more / same)) - 1))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from dfunnel import FTSM, Refusal, cartoons, load
 from dfunnel.ftsm.agreement import mirror_twins
 from dfunnel.ftsm.errors import ErrorModel
 from dfunnel.ftsm.validation import HeldOut, folds_of, shape_kept
-from dfunnel.geometry.coverage import covering_order
+from dfunnel.geometry.design import informative_order
 from dfunnel.geometry.matrices import as_complex
 from dfunnel.geometry.working_image import PixelFormat
 from dfunnel.images.listing import find_images
@@ -211,10 +211,11 @@ def test_a_landmark_that_is_hard_to_mark_raises_no_suspicion():
 
 
 def test_priority_takes_one_of_each_kind_that_has_no_example():
-    kinds = np.repeat([0, 1, 2], 5)
-    weights, is_example = np.r_[np.nan, [3.0] * 4, [2.0] * 5, [1.0] * 5], np.arange(15) == 0
-    order = covering_order(weights, is_example, np.eye(3)[kinds])
-    assert kinds[order[:2]].tolist() == [1, 2] and sorted(order) == [*range(1, 15)]
+    kinds, is_example = np.repeat([0, 1, 2], 8), np.arange(24) < 6
+    order = informative_order(
+        np.where(is_example, np.nan, np.array([3.0, 2, 1.8])[kinds]), is_example, np.eye(3)[kinds]
+    )
+    assert kinds[order[:2]].tolist() == [1, 2] and sorted(order) == [*range(6, 24)]
 
 
 def test_the_models_table_is_not_taken_for_other_pictures_of_the_same_names(model, tmp_path):
