@@ -31,14 +31,14 @@ class Split:
         lists = ((DATA / name / f"{part}.txt").read_text().split() for part in ("train", "test"))
         return cls(name, *([DATA / name / "images" / file for file in files] for files in lists))
 
-    def trained(self, folder: Path, examples: slice = slice(None), *options: str) -> float:
+    def trained(self, folder: Path, examples: slice = slice(None)) -> float:
         """Into `folder/model`, with the other training images unmarked. Returns the CPU's seconds."""
         folder.mkdir()
         header, *lines = (self.train[0].parents[1] / "landmarks.csv").read_text().splitlines()
         names = {path.name for path in self.train[examples]}
         (folder / "marks.csv").write_text("\n".join([header, *(line for line in lines if line.split(",")[0] in names)]))
         source = gathered(folder / "train", self.train)
-        return dfunnel("ftsm", "train", source, "--landmarks", folder / "marks.csv", *options, out=folder / "model").cpu
+        return dfunnel("ftsm", "train", source, "--landmarks", folder / "marks.csv", out=folder / "model").cpu
 
 
 def shapes(table: Path, paths: list[Path]) -> np.ndarray:
@@ -54,9 +54,9 @@ def truth(paths: list[Path]) -> np.ndarray:
     return shapes(paths[0].parents[1] / "landmarks.csv", paths)
 
 
-def measure(folder: Path, name: str, examples: slice = slice(None), *options: str) -> None:
+def measure(folder: Path, name: str, examples: slice = slice(None)) -> None:
     split, table = Split.of(name), folder / "fit/landmarks.csv"
-    seconds = split.trained(folder, examples, *options)
+    seconds = split.trained(folder, examples)
     fitting = dfunnel("ftsm", "fit", folder / "model", gathered(folder / "test", split.test), out=folder / "fit").cpu
     summary, distances = (
         json.loads((folder / "model/summary.json").read_text()),
@@ -64,7 +64,7 @@ def measure(folder: Path, name: str, examples: slice = slice(None), *options: st
     )
     true, expected = (each[np.isfinite(distances)] for each in (distances, columns(table, split.test, "_error")))
     row(
-        " ".join([name, *options]),
+        name,
         f"{summary['examples']} + {summary['unmarked']}",
         summary["features"],
         score("landmarks", split.name, table, split.test),
@@ -101,12 +101,6 @@ def few(folder: Path) -> None:
         measure(folder / f"{name}-five", name, slice(5))
     for name, number in (*(("skulls", each) for each in (0, 2, 3, 4, 5)), ("wings", 0), ("cats", 0)):
         measure(folder / f"{name}-{number}", name, slice(number, number + 1))
-
-
-def forced(folder: Path) -> None:
-    """With the features that `auto` does not take."""
-    for name, features in (("skulls", "dino"), ("poses", "dino"), ("wild", "dino"), ("mice", "sift")):
-        measure(folder / f"{name}-{features}", name, slice(None), "--features", features)
 
 
 def suspects(folder: Path) -> None:
@@ -174,4 +168,4 @@ def marking(name: str, count: int) -> None:
 
 
 if __name__ == "__main__":
-    choose({section.__name__: section for section in (errors, few, forced, suspects, shrinking, priority)})
+    choose({section.__name__: section for section in (errors, few, suspects, shrinking, priority)})

@@ -42,7 +42,7 @@ def test_the_report(page, images, model, tmp_path, command):
     text = page.inner_text("body")
     parts = {
         "congeal": ["Before", "Iteration by iteration", "Entropy", "window", "cluster"],
-        "fit": ["Step 1", "model image", "eigenfaces", "Pose component 2"],
+        "fit": ["Step 1", "model image", "mean texture", "Pose component 2"],
     }
     assert all(
         part in text

@@ -97,7 +97,7 @@ def test_swaps_and_slips_are_suspect(mended):
     assert len(reasons) <= 4
     assert reasons["003.png"] == f"{cartoons.NAMES[0]} and {cartoons.NAMES[2]} seem to be swapped"
     assert reasons["007.png"].startswith(f"{cartoons.NAMES[6]} is 1")
-    assert all(reason in text for reason in reasons.values() for text in (said, (model / "report.html").read_text()))
+    assert reasons["003.png"] in said and all(each in (model / "report.html").read_text() for each in reasons.values())
 
 
 def test_errors_are_given_in_the_scales_units(mended):

@@ -51,6 +51,12 @@ class Validation:
         """Why each example is suspect; "" for the others."""
         return self.held_out.suspicions(self.examples.names) if self.held_out else np.full(len(self.fitted), "", object)
 
+    @property
+    def suspects(self) -> Array:
+        """Their rows, worst first."""
+        rows = np.flatnonzero(self.reasons != "")
+        return rows[np.argsort(-self.errors[rows], kind="stable")]
+
     @cached_property
     def figures(self) -> dict[str, Any]:
         """For summary.json, with None for what is not known."""
@@ -62,7 +68,7 @@ class Validation:
             "error_units": _rounded(_mean((self.distances * self.examples.scales[:, None]).ravel())),
             "shape_slope": _rounded(slope),
             "shape_variance": _rounded(variance),
-            "suspects": int(np.count_nonzero(self.reasons != "")),
+            "suspects": len(self.suspects),
             "landmarks": {
                 name: {"error_pixels": _rounded(own), "error_units": _rounded(scaled)}
                 for name, own, scaled in zip(self.examples.names, pixels, units, strict=True)

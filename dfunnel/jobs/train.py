@@ -136,7 +136,7 @@ class TrainJob(Job[Trained, Results]):
         output.claim_missing(map(top_of, files))
         output.write(files)
         unused = [] if model.unmarked else _of_unused(validation.examples, self.settings.seed)
-        suspects = zip(validation.examples.images.names, validation.reasons, strict=True)
+        suspects = validation.suspects
         summary = replace(
             summarise(plan.images, results, [*self.listing.notes, *model.notes, *unused]),
             landmarks=len(self.examples.names),
@@ -146,8 +146,10 @@ class TrainJob(Job[Trained, Results]):
             unmarked=model.unmarked,
             error=validation.error,
             shape_slope=validation.figures["shape_slope"],
-            suspects=validation.figures["suspects"],
-            suspicions=[[name, reason] for name, reason in suspects if reason][:NAMED_FAULTS],
+            suspects=len(suspects),
+            suspicions=[
+                [str(validation.examples.images.keys[row]), validation.reasons[row]] for row in suspects[:NAMED_FAULTS]
+            ],
         )
         tables = validation.tables() | {
             SUMMARY: json.dumps(model.figures, indent=1).encode(),

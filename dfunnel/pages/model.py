@@ -45,6 +45,6 @@ def model_page(model: LandmarkModel, validation: Validation, tiles: Mapping[int,
         summary,
         figures=validation.figures,
         galleries={title: list(map(entry, rows.tolist())) for title, rows in choose_shown(validation).items()},
-        suspects=list(map(entry, np.flatnonzero(validation.reasons != "")[:LISTED].tolist())),
+        suspects=list(map(entry, validation.suspects[:LISTED].tolist())),
         **model_pictures(model),
     )
