@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from dfunnel.ftsm.shapes import point_errors
 from dfunnel.geometry.matrices import as_complex, as_pairs, determinant, fit_similarity, move
 from dfunnel.geometry.warp import Warp
 from dfunnel.rows import Array
@@ -74,12 +75,7 @@ def transfer_scores(original: Array, aligned: Array, warps: Warp) -> dict[str, f
 def landmark_scores(truth: Array, found: Array) -> dict[str, float]:
     """`error` is in % of the mean side of the true landmarks' box. As in Fan and Sung, a fit is good if at most 2 in
     24 points are off, and misaligned if more than 5 in 24 are."""
-    points = as_pairs(truth)
-    errors = (
-        100
-        * np.abs(found - truth)
-        / (np.nanmax(points, axis=1) - np.nanmin(points, axis=1)).mean(axis=1, keepdims=True)
-    )
+    errors = 100 * point_errors(truth, found)
     off, not_near = ((errors > limit).sum(axis=1) / np.isfinite(errors).sum(axis=1) for limit in (OFF, NEAR))
     shares = {"good_percent": off <= 2 / 24, "precise_percent": not_near <= 2 / 24, "misaligned_percent": off > 5 / 24}
     return {"error": np.nanmean(errors)} | {name: 100 * share.mean() for name, share in shares.items()}

@@ -60,8 +60,7 @@ class Viewer:
 
     def see(self, photograph: Photograph, shape: Array, looks: int, symmetric: bool, seed: Sequence[int]) -> Seen:
         whole, placing = photograph.against(self.scene), self.placing(shape)
-        ways = range(QUARTERS * (1 + self.mirrors))
-        way = max(ways, key=lambda way: _uprightness(np.linalg.inv(_way(whole, way).to_frame) @ placing))
+        way = max(self.ways.tolist(), key=lambda way: _uprightness(np.linalg.inv(_way(whole, way).to_frame) @ placing))
         x, y, angle, scale = np.random.default_rng(seed).normal(size=(4, looks)) * np.repeat(JITTER, 2)[:, None]
         flipped = [symmetric and number % 2 == 1 for number in range(looks)]
         close = [
@@ -87,6 +86,11 @@ class Viewer:
     def offsets(self, shape: Array) -> Array:
         """From the prototype, in its plane."""
         return np.asarray(moved(np.linalg.inv(self.placing(shape)), shape) - self.prototype)
+
+    @property
+    def ways(self) -> Array:
+        """All that a whole photograph can be looked at."""
+        return np.arange(QUARTERS * (1 + self.mirrors))
 
     @property
     def corners(self) -> Array:
@@ -126,7 +130,7 @@ class Locator:
         cells = size_of(shapes) / scale_of(np.array([look.grid.to_frame for look in wholes]))
         sizes = np.array([cells.min() / LEEWAY, max(cells.max() * LEEWAY, CELLS**0.5 / 2)])
         is_turned = viewer.scene or np.mean([each.way % QUARTERS > 0 for each in seen]) >= MIXED
-        ways = _all_ways(viewer)[:: 1 if is_turned else QUARTERS]
+        ways = viewer.ways[:: 1 if is_turned else QUARTERS]
         locator = cls(
             viewer, ways, Heatmaps.learn(wholes, marks), sizes, Heatmaps.learn(close, theirs), 1.0, covariance
         )
@@ -134,7 +138,7 @@ class Locator:
 
     def locate(self, photograph: Photograph) -> Located:
         """If the quality is low, the other ways are tried."""
-        found, others = self._from_ways(photograph, self.ways), np.setdiff1d(_all_ways(self.viewer), self.ways)
+        found, others = self._from_ways(photograph, self.ways), np.setdiff1d(self.viewer.ways, self.ways)
         if found.quality < SURE and len(others) and not photograph.image.is_blank:
             return max(found, self._from_ways(photograph, others), key=attrgetter("quality"))
         return found
@@ -172,13 +176,9 @@ def looks_each(examples: int) -> int:
     return max(LOOKS[0], LOOKS[1] // examples)
 
 
-def _all_ways(viewer: Viewer) -> Array:
-    return np.arange(QUARTERS * (1 + viewer.mirrors))
-
-
 def _way(photograph: Photograph, way: int) -> Grid:
     grid = photograph.whole(way % QUARTERS)
-    return grid if way < QUARTERS else Grid(grid.to_frame @ similarity(grid.size[0] - 1) @ MIRROR, grid.size)
+    return grid if way < QUARTERS else grid.mirrored()
 
 
 def _uprightness(matrix: Array) -> float:

@@ -17,6 +17,12 @@ def size_of(shapes: Array) -> Array:
     return size
 
 
+def point_errors(true: Array, found: Array) -> Array:
+    """(N, L) distances, each over the mean side of the box round the true points that are not missing."""
+    width, height = (np.nanmax(axis, axis=1) - np.nanmin(axis, axis=1) for axis in (true.real, true.imag))
+    return np.asarray(np.abs(found - true) / ((width + height) / 2)[:, None])
+
+
 def placement(prototype: Array, shapes: Array) -> tuple[Array, Array]:
     """The (n, 1) factors and shifts that take a centred prototype nearest to each shape."""
     shifts = shapes.mean(axis=-1, keepdims=True)

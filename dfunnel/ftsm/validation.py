@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.ftsm.errors import ErrorModel
-from dfunnel.ftsm.shapes import mean_shape, normalised, size_of
+from dfunnel.ftsm.shapes import mean_shape, normalised, point_errors, size_of
 from dfunnel.rows import Array, Table, seeded_sample
 
 FOLDS = 3
@@ -44,8 +44,7 @@ class HeldOut(Table):
     @cached_property
     def errors(self) -> Array:
         """(N, L), in object sizes, as `evaluate` has them."""
-        x, y = (np.nanmax(axis, axis=1) - np.nanmin(axis, axis=1) for axis in (self.marked.real, self.marked.imag))
-        return np.asarray(self.distances / ((x + y) / 2)[:, None])
+        return point_errors(self.marked, self.fitted)
 
     @property
     def error(self) -> float:

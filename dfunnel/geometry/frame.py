@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dfunnel.geometry.matrices import Size, similarity
+from dfunnel.geometry.matrices import MIRROR, Size, similarity
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import Array
 
@@ -70,6 +70,10 @@ class Grid:
     @property
     def spacing(self) -> float:
         return float(self.to_frame[0, 0])
+
+    def mirrored(self) -> "Grid":
+        """The same places, with the columns in reverse."""
+        return Grid(self.to_frame @ (similarity(self.size[0] - 1) @ MIRROR), self.size)
 
     @cached_property
     def points(self) -> Array:

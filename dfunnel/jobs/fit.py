@@ -33,7 +33,7 @@ from dfunnel.images.original import Original
 from dfunnel.images.raster import Raster
 from dfunnel.pipeline.delivery import deliver
 from dfunnel.pipeline.fitting import Found, use_network
-from dfunnel.pipeline.job import Job
+from dfunnel.pipeline.job import Job, with_contents
 from dfunnel.pipeline.plan import Plan, plan_rows, with_files
 from dfunnel.pipeline.reports import REPORT, fit_report
 from dfunnel.pipeline.session import Session
@@ -93,8 +93,7 @@ class FitJob(Job[LandmarkModel, Fits]):
 
     @property
     def inputs(self) -> list[Location]:
-        files = self.given.files if self.given else ()
-        given = [each for file in files for each in (file, *(file / name for name in file.files()))]
+        given = with_contents(self.given.files if self.given else ())
         return [self.saved.location, *given] if self.saved else given
 
     def check(self, session: Session) -> Plan:

@@ -18,7 +18,7 @@ from dfunnel.ftsm.validation import FOLDS, folds_of
 from dfunnel.geometry.matrices import as_complex
 from dfunnel.images.listing import Listing
 from dfunnel.pipeline.examples import Survey, outside, put_right
-from dfunnel.pipeline.job import Job
+from dfunnel.pipeline.job import Job, with_contents
 from dfunnel.pipeline.learning import scratch_bytes
 from dfunnel.pipeline.lessons import Lessons, close_format, unmarked_for
 from dfunnel.pipeline.plan import Plan
@@ -88,7 +88,7 @@ class TrainJob(Job[Trained, Results]):
 
     @property
     def inputs(self) -> list[Location]:
-        return [each for file in self.files for each in (file, *(file / name for name in file.files()))]
+        return with_contents(self.files)
 
     def check(self, session: Session) -> Plan:
         examples = self.examples

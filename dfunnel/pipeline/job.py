@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -61,6 +61,11 @@ class Computed(Generic[Model, R]):
     plan: Plan
     results: R
     listing: Listing  # with the files as they were when they were last read
+
+
+def with_contents(places: Iterable[Location]) -> list[Location]:
+    """Each, and its files if it is a folder."""
+    return [each for place in places for each in (place, *(place / name for name in place.files()))]
 
 
 def compute(job: Job[Model, R], session: Session) -> Computed[Model, R]:

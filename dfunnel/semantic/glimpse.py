@@ -10,7 +10,7 @@ from dfunnel.congeal.background import Overlay, Scene
 from dfunnel.congeal.family import is_mirrored
 from dfunnel.features.dino import LEVELS
 from dfunnel.geometry.frame import Grid
-from dfunnel.geometry.matrices import MIRROR, angle_of, scale_of, similarity
+from dfunnel.geometry.matrices import angle_of, scale_of
 from dfunnel.rows import Array
 from dfunnel.semantic.basis import LENGTH, Basis, Tokens
 from dfunnel.semantic.cells import CELLS, middle, moved, places
@@ -35,8 +35,7 @@ class Glimpse:
     @cached_property
     def mirrored(self) -> "Glimpse":
         """Nearly what the network would see in the mirror image, since its features hardly tell left from right."""
-        flip = similarity(self.grid.size[0] - 1) @ MIRROR
-        return Glimpse(Grid(self.grid.to_frame @ flip, self.grid.size), self.cells[:, ::-1])
+        return Glimpse(self.grid.mirrored(), self.cells[:, ::-1])
 
     def serves_for(self, wanted: Grid) -> bool:
         """Whether it shows much the same part of the photograph, the same way up."""
