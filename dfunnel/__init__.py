@@ -7,9 +7,9 @@ from dfunnel.errors import Failure, Refusal
 from dfunnel.version import __version__
 
 if TYPE_CHECKING:
-    from dfunnel.estimators import FTSM, Alignment, Congealer, Fit, load
+    from dfunnel.estimators import FTSM, Alignment, Congealer, Fit, export, load
 
-__all__ = ["FTSM", "Alignment", "Congealer", "Failure", "Fit", "Refusal", "__version__", "load"]
+__all__ = ["FTSM", "Alignment", "Congealer", "Failure", "Fit", "Refusal", "__version__", "export", "load"]
 
 
 def __getattr__(name: str) -> Any:

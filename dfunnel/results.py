@@ -66,11 +66,25 @@ class Alignments(Results):
     warps: Warp
     view: Array  # -1 for an unreadable image
     gamma: Array | None = None  # with dense warps: (N, components), their scores on the principal components
+    checksums: Array | None = None  # of the originals, where they were read
+    rows: Array | None = None  # in the run's array or stack, if it has one
 
     @property
     def matrices(self) -> Array:
         """(N, 2, 3): `cv2.warpAffine(original, matrix, size)` gives the aligned image."""
         return self.warps.matrix
+
+    @property
+    def duplicate_of(self) -> Array:
+        """The first row that is the same part of an identical file; -1 if there is none before it."""
+        rows, earlier = np.flatnonzero(self.readable), np.full(len(self), -1)
+        if self.checksums is not None:
+            _, groups, counts = np.unique(self.checksums[rows], return_inverse=True, return_counts=True)
+            rows = rows[counts[groups] > 1]
+            keys = np.column_stack([groups[counts[groups] > 1], self.boxes[rows]])
+            _, firsts, groups = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+            earlier[rows] = np.where(rows[firsts[groups]] < rows, rows[firsts[groups]], -1)
+        return earlier
 
     def without_grids(self) -> Self:
         return self if self.warps.displacements is None else replace(self, warps=Warp(self.matrices))

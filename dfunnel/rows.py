@@ -1,10 +1,11 @@
 """Tables: frozen dataclasses whose arrays are columns, with a row for each image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64
 
 Array: TypeAlias = NDArray[Any]
 T = TypeVar("T")
@@ -73,6 +74,14 @@ def pick(items: Sequence[T], rows: Array) -> list[T]:
 def objects(items: Sequence[object]) -> Array:
     """A column that holds anything, even sequences."""
     return np.fromiter(items, object, len(items))
+
+
+def checksum(parts: Iterable[Any]) -> int:
+    """Of some bytes or contiguous arrays, for a column of 64 bits."""
+    digest = xxh3_64()
+    for part in parts:
+        digest.update(part)
+    return int.from_bytes(digest.digest(), signed=True)
 
 
 def seeded_sample(count: int, size: int, seed: int) -> Array:

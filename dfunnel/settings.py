@@ -7,9 +7,12 @@ from dfunnel.errors import require, require_choice, require_range
 FAMILIES = ("translation", "rigid", "similarity", "affine")
 FEATURES = ("auto", "sift", "intensity", "dino")
 FTSM_FEATURES = ("auto", "sift", "dino")
-FILLS = ("black", "white", "grey", "edge", "reflect")
-FORMATS = ("png", "tiff", "zarr", "stack")
-INTERPOLATIONS = ("auto", "nearest", "linear")
+FILLS = ("black", "white", "grey", "edge", "reflect", "nan")
+IMAGE_FORMATS, ARRAY_FORMATS = ("png", "tiff"), ("zarr", "stack")
+FORMATS = (*IMAGE_FORMATS, *ARRAY_FORMATS)
+INTERPOLATIONS = ("nearest", "linear", "cubic")
+SET_FORMATS = ("files", "tar", "zarr")
+KEEPS = ("ok", "all")
 MATCHERS = ("learned", "edges")
 EXPORTS = ("pts", "tps", "coco", "yolo", "deeplabcut")
 POINT_FORMATS = ("csv", *EXPORTS)
@@ -68,19 +71,26 @@ class CongealSettings:
 
 @dataclass(frozen=True)
 class Framing:
-    """The aligned images' size, the part of the frame that they show, and what lies outside the original."""
+    """The aligned images' size, the part of the frame that they show, what lies outside the original, and how its
+    pixels are blended."""
 
     size: tuple[int, int] | None = None
     crop: bool = False
     fill: str = "black"
+    interpolation: str = "linear"
 
     def __post_init__(self) -> None:
         require_choice("fill", self.fill, FILLS)
+        require_choice("interpolation", self.interpolation, INTERPOLATIONS)
         if self.size is not None:
             is_pair = isinstance(self.size, tuple) and len(self.size) == 2
             require(is_pair, f"size must be (width, height), not {self.size!r}")
             for side in self.size:
                 require_range("each side of the size", side, 1, MAX_SIZE)
+
+    def as_options(self) -> dict[str, object]:
+        """`interpolation` is there only if it is not the default."""
+        return {name: value for name, value in vars(self).items() if value != Framing.interpolation}
 
 
 @dataclass(frozen=True)
@@ -89,12 +99,25 @@ class ImageOptions:
 
     write: bool = True
     format: str | None = None  # None: each input's own
-    interpolation: str = "auto"  # of companions; the images that were aligned are always blended
+    interpolation: str = "auto"  # of companions: the nearest pixel for labels, and their twins' for others
 
     def __post_init__(self) -> None:
         require(self.write or not self.format, "--no-images writes no images, so it cannot go with --format")
         require_choice("format", self.format or FORMATS[0], FORMATS)
-        require_choice("interpolation", self.interpolation, INTERPOLATIONS)
+        require_choice("interpolation", self.interpolation, ("auto", *INTERPOLATIONS))
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    keep: str = "ok"
+    format: str = "files"
+    image_format: str | None = None  # of files and of a shard's members. None: the run's, or else each input's own
+
+    def __post_init__(self) -> None:
+        require_choice("keep", self.keep, KEEPS)
+        require_choice("format", self.format, SET_FORMATS)
+        require_choice("image format", self.image_format or IMAGE_FORMATS[0], IMAGE_FORMATS)
+        require(self.format != "zarr" or not self.image_format, "zarr holds arrays, so it takes no image format")
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,8 @@ def test_a_warp_carries_points_there_and_back(seed):
 def test_pixels_follow_a_warp_as_points_do(seed, scale):
     warp, places = smooth_warp(seed, scale), np.float32(pixel_centres((600, 600)).reshape(600, 600, 2))
     expected = warp.inverse(pixel_centres((80, 64))).reshape(64, 80, 2)
-    np.testing.assert_allclose(warp_image(Raster(places), warp, (80, 64), "black").pixels, expected, atol=0.1)
-    np.testing.assert_allclose(warp_labels(Raster(places), warp, (80, 64), "black").pixels, expected, atol=0.51)
+    np.testing.assert_allclose(warp_image(Raster(places), warp, (80, 64), "black").raster.pixels, expected, atol=0.1)
+    np.testing.assert_allclose(warp_labels(Raster(places), warp, (80, 64), "black").raster.pixels, expected, atol=0.51)
     image = WorkingImage(places, np.eye(3), np.array([0, 0, 600, 600]), (600, 600))
     np.testing.assert_allclose(image.aligned(warp, np.eye(3), (80, 64)), expected, atol=0.15)
 

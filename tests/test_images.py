@@ -210,6 +210,8 @@ def test_png_refuses_what_it_would_lose(run, tmp_path):
 def test_shrinking_is_anti_aliased_and_unshifted(scale):
     stripes = np.tile(np.array([0, 255], np.uint8), (1200, 600))
     warp = Warp((similarity(20, 20, 0.3, scale) @ similarity(-600, -600))[:2])
-    assert warp_image(Raster(stripes), warp, (30, 30), "black").pixels[10:28, 10:28].std() < 8
+    assert warp_image(Raster(stripes), warp, (30, 30), "black").raster.pixels[10:28, 10:28].std() < 8
     ramp = np.tile(np.arange(1200, dtype=np.float32), (1200, 1))
-    assert warp_image(Raster(ramp), warp, (40, 40), "black").pixels[20, 20] == pytest.approx(600, abs=0.05 / scale)
+    assert warp_image(Raster(ramp), warp, (40, 40), "black").raster.pixels[20, 20] == pytest.approx(
+        600, abs=0.05 / scale
+    )

@@ -13,7 +13,7 @@ from dfunnel.geometry.matrices import similarity
 from dfunnel.geometry.working_image import PixelFormat
 
 ORDER = """errors text version settings rows threads geometry results cartoons features dense congeal semantic ftsm
-files images annotations store runtime pages pipeline jobs review cli estimators""".split()  # noqa: SIM905
+files images annotations store runtime pages pipeline sets jobs review cli estimators""".split()  # noqa: SIM905
 
 
 def imports(package):

@@ -107,7 +107,10 @@ def test_a_shift_by_whole_pixels_alters_no_value(tmp_path, name):
     pixels, write, read = KINDS[name]
     (tmp_path / name).write_bytes(data := write(pixels))
     (raster,) = rasters(tmp_path / name)
-    (before, *meaning), (after, *kept) = read(data), read(bytes(encode(warp_image(raster, SHIFT, (32, 24), "black"))))
+    (before, *meaning), (after, *kept) = (
+        read(data),
+        read(bytes(encode(warp_image(raster, SHIFT, (32, 24), "black").raster))),
+    )
     np.testing.assert_array_equal(after[2:, 3:], before[:-2, :-3])
     assert after.dtype == pixels.dtype and kept == meaning
 
@@ -123,7 +126,7 @@ def test_other_colour_spaces_look_as_they_should(drawn, tmp_path, mode):
         tifffile.imwrite(file, pixels, photometric="rgb", extrasamples=["assocalpha"])
     else:
         image.convert(mode).save(file)
-    moved = warp_image(rasters(file)[0], Warp(similarity(3.5, 0)[:2]), (160, 160), "white")
+    moved = warp_image(rasters(file)[0], Warp(similarity(3.5, 0)[:2]), (160, 160), "white").raster
     shown = np.asarray(Image.open(io.BytesIO(encode(moved, "png"))).convert(image.mode), float)
     expected = cv2.warpAffine(np.asarray(image), similarity(3.5, 0)[:2], (160, 160), borderValue=[255] * 3)
     assert np.abs(shown - expected).mean() < 3 and shown[:, 0].min() > 250
@@ -232,7 +235,7 @@ def test_a_lookup_table_only_tints_intensities(tmp_path):
     green = np.outer([0, 257, 0], np.arange(256)).astype(np.uint16)
     tifffile.imwrite(tmp_path / "a.tif", pixels := noise(255), imagej=True, colormap=green)
     page = tifffile.TiffFile(
-        io.BytesIO(encode(warp_image(rasters(tmp_path / "a.tif")[0], SHIFT, (32, 24), "black")))
+        io.BytesIO(encode(warp_image(rasters(tmp_path / "a.tif")[0], SHIFT, (32, 24), "black").raster))
     ).pages[0]
     np.testing.assert_array_equal(page.asarray()[2:, 3:], pixels[:-2, :-3])
     np.testing.assert_array_equal(page.colormap, green)

@@ -12,6 +12,7 @@ from dfunnel.annotations.landmarks.points import parse_number
 from dfunnel.annotations.landmarks.shape import NO_POINTS
 from dfunnel.annotations.landmarks.table import FORMAT
 from dfunnel.annotations.landmarks.table_writer import as_text, coordinate_titles, error_titles, own_title
+from dfunnel.annotations.own_columns import with_plain_columns
 from dfunnel.annotations.result_tables import ORIENTATION, write_results
 from dfunnel.files.location import Location
 from dfunnel.files.tables import plain_title
@@ -83,7 +84,29 @@ def read_fitted_landmarks(folder: Location) -> tuple[Collection, Fits, tuple[str
 
 def read_fit_table(folder: Location) -> tuple[Collection, Fits, tuple[str, ...], Array]:
     """Likewise, and which rows had given points or were examples, and so say nothing of the error on new images."""
+    return _rows_of(read_landmarks(folder / LANDMARKS, wanted=POINTS))
+
+
+def read_corrected_fit(folder: Location, corrections: Location) -> tuple[Collection, Fits, Landmarks, int]:
+    """With the points that `review` saved, whose rows are `ok` unless the user has marked them otherwise. Also gives
+    the rows as shapes with the user's own columns, and the number that were corrected."""
     fitted = read_landmarks(folder / LANDMARKS, wanted=POINTS)
+    (images, fits, names, _), corrected = _rows_of(fitted), 0
+    rows = {key: row for row, key in enumerate(zip(images.names, images.parts.tolist(), strict=True))}
+    for shape in read_landmarks(corrections, wanted=POINTS).shapes if corrections.exists() else ():
+        if (row := rows.get((shape.file.removeprefix("./"), shape.part))) is None or not len(shape.points):
+            continue
+        points = dict(zip(shape.labels, shape.points, strict=True))
+        fits.landmarks[row] = [points.get(name, old) for name, old in zip(names, fits.landmarks[row], strict=True)]
+        corrected += 1
+        if fits.status[row] == POOR and fits.reason[row]:  # a verdict of dfunnel's has a reason
+            fits.status[row], fits.reason[row] = OK, ""
+    own = with_plain_columns(without_verdicts(fitted), {})
+    shapes = [replace(shape, points=points) for shape, points in zip(own.shapes, fits.landmarks, strict=True)]
+    return images, fits, replace(own, shapes=shapes), corrected
+
+
+def _rows_of(fitted: Landmarks) -> tuple[Collection, Fits, tuple[str, ...], Array]:
     cells = [{title.lower(): cell for title, cell in shape.columns.items()} for shape in fitted.shapes]
 
     def numbers(title: str) -> Array:

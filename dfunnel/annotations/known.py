@@ -1,9 +1,7 @@
 """What the files of `--landmarks` say together: a record for each object, where later files correct earlier ones."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -13,9 +11,8 @@ from dfunnel.annotations.landmarks import Kind, Landmarks, Shape, read_landmarks
 from dfunnel.annotations.landmarks.document import POINTS, with_curves_as_points
 from dfunnel.annotations.landmarks.match import ABSENT, Located, Placed, ShapeMatcher
 from dfunnel.annotations.landmarks.point_names import are_named, fullest, places
-from dfunnel.annotations.landmarks.points import parse_number
-from dfunnel.annotations.landmarks.table import SCALE
-from dfunnel.errors import Refusal, require
+from dfunnel.annotations.own_columns import with_plain_columns
+from dfunnel.errors import require
 from dfunnel.files.catalogue import Catalogue
 from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE, folded, stem
@@ -43,7 +40,7 @@ class LandmarkFiles:
             each.of_category(category if has_classes or not (any(classed) or has_boxes) else None)
             for each, has_classes in zip(documents, classed, strict=True)
         ]
-        return cls(locations, [_with_plain_columns(each.of_one_kind(), titles) for each in chosen])
+        return cls(locations, [with_plain_columns(each.of_one_kind(), titles) for each in chosen])
 
     def require_marks(self) -> None:
         is_bare = all(shape.is_empty for each in self.documents for shape in each.shapes)
@@ -151,27 +148,3 @@ def _merge(
             is_ready = not order or order == in_order
             whole = shape if is_ready else corrected(Shape(shape.file, kind=shape.kind), shape, order, count)
             records.append(Located(whole, row, is_readable))
-
-
-def _with_plain_columns(landmarks: Landmarks, titles: dict[str, str]) -> Landmarks:
-    """A column of scales becomes the shapes' scale. `titles` gathers each title's first spelling over all the files,
-    so that ID and id are one column."""
-    own = dict.fromkeys(title for shape in landmarks.shapes for title in shape.columns)
-    first = {title: titles.setdefault(title.casefold(), title) for title in own}
-    is_distinct, scale = len({*first.values()}) == len(first), next((t for t in own if t.casefold() == SCALE), None)
-    if scale is None and all(title == spelled for title, spelled in first.items()):
-        return landmarks
-
-    def plain(shape: Shape) -> Shape:
-        columns = {first[t] if is_distinct else t: value for t, value in shape.columns.items() if t != scale}
-        return replace(shape, columns=columns, scale=_scale(shape.columns.get(scale or ""), shape.where) or shape.scale)
-
-    return replace(landmarks, shapes=[*map(plain, landmarks.shapes)])
-
-
-def _scale(cell: object, where: str) -> float | None:
-    """None for an empty cell."""
-    with suppress(Refusal):
-        if not ((value := parse_number(str(cell or 0), where)) < 0 or math.isinf(value)):
-            return value if value > 0 else None
-    raise Refusal(f"{where}: the scale {cell!r} is not a pixel's length; give a plain number, or rename the column")

@@ -11,11 +11,15 @@ from dfunnel.settings import (
     EXPORTS,
     FEATURES,
     FTSM_FEATURES,
+    IMAGE_FORMATS,
     INTERPOLATIONS,
+    KEEPS,
     MATCHERS,
     POINT_FORMATS,
     SEED,
+    SET_FORMATS,
     CongealSettings,
+    ExportOptions,
     FitOptions,
     Framing,
     FtsmSettings,
@@ -108,6 +112,7 @@ def congeal(
     size: o.FrameSize = None,
     crop: o.Crop = None,
     fill: o.Fill = None,
+    interpolation: o.Interpolation = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
@@ -121,7 +126,7 @@ def congeal(
 
     command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category)
     settings = CongealSettings(transform, clusters, window, features, rotation, mirror, views, seed, dense)
-    framing, options = Framing(**o.framing(size, crop, fill)), ImageOptions(not no_images, format)
+    framing, options = Framing(**o.framing(size, crop, fill, interpolation)), ImageOptions(not no_images, format)
     command.run(CongealJob(command.find(images), settings, framing, sample, options, weights))
 
 
@@ -138,6 +143,7 @@ def funnel(
     size: o.FrameSize = None,
     crop: o.Crop = None,
     fill: o.Fill = None,
+    interpolation: o.Interpolation = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     scratch: o.Scratch = None,
@@ -153,7 +159,7 @@ def funnel(
     from dfunnel.store.schema import FUNNEL
 
     command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category)
-    framing, options = o.framing(size, crop, fill), ImageOptions(not no_images, format)
+    framing, options = o.framing(size, crop, fill, interpolation), ImageOptions(not no_images, format)
     loaded = load_model(Location.of(saved), FUNNEL)
     command.run(FunnelJob.with_saved(command.find(images), loaded, framing, options, weights))
 
@@ -165,7 +171,10 @@ def apply(
     output: o.Output,
     format: o.Format = None,
     interpolation: Annotated[
-        str, o.choice("auto takes the nearest pixel for label images, and blends others.", "|".join(INTERPOLATIONS))
+        str,
+        o.choice(
+            "auto takes the nearest pixel for label images, and blends others.", "|".join(("auto", *INTERPOLATIONS))
+        ),
     ] = ImageOptions.interpolation,
     inverse: Annotated[
         bool, Option("--inverse", help="From one picture on mean.png, or one for each aligned image, to the originals.")
@@ -214,6 +223,58 @@ def points(
     carried = carry_points(Location.of(run), Location.of(source), target, inverse, overwrite, format, category)
     notes = [f"Note: {note}." for note in carried.notes]
     o.tell([f"Wrote {count(carried.written, 'annotation')} to {target}.", *notes], quiet)
+
+
+@app.command()
+def export(
+    source: Annotated[str, Argument(metavar="RUN|FIT", help="The folder that congeal, funnel or ftsm fit wrote.")],
+    images: o.Images,
+    output: o.Output,
+    companions: Annotated[
+        list[str] | None, Option("--with", metavar="NAME=IMAGES", help="Companions, such as masks. May be repeated.")
+    ] = None,
+    landmarks: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Annotations to carry along. Default: a fit's own landmarks.")
+    ] = None,
+    category: o.Category = None,
+    keep: Annotated[str, o.choice("all takes the poor rows too.", "|".join(KEEPS))] = ExportOptions.keep,
+    format: Annotated[
+        str, o.choice("Folders, WebDataset shards, or one group for xarray.", "|".join(SET_FORMATS))
+    ] = ExportOptions.format,
+    image_format: Annotated[
+        str | None, o.choice("Default: the run's, or else each input's own.", "|".join(IMAGE_FORMATS))
+    ] = None,
+    frame: Annotated[
+        str | None,
+        Option(
+            metavar="FILE", help="Where things go: a CSV of x,y,to_x,to_y on mean.png, or name,to_x,to_y for a fit."
+        ),
+    ] = None,
+    size: Annotated[str | None, Option(metavar="WxH", help="Default: the run's, or 256x256 for a fit.")] = None,
+    crop: o.Crop = None,
+    fill: o.Fill = None,
+    interpolation: o.Interpolation = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    scratch: o.Scratch = None,
+    seed: o.Unseeded = SEED,
+    overwrite: o.Overwrite = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Make a training set from a run or a fit, without aligning again."""
+    from dfunnel.cli.running import Command
+    from dfunnel.jobs.export import ExportJob
+
+    command, options = (
+        Command.of(output, overwrite, workers, scheduler, scratch, quiet),
+        ExportOptions(keep, format, image_format),
+    )
+    pairs, framing = [each.partition("=")[::2] for each in companions or ()], o.framing(size, crop, fill, interpolation)
+    command.run(
+        ExportJob.of(
+            source, images, pairs, framing, options, frame, landmarks or (), category, command.destination.folder
+        )
+    )
 
 
 @ftsm.command()

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from dfunnel.errors import Refusal
-from dfunnel.settings import FILLS, FORMATS, Framing
+from dfunnel.settings import FILLS, FORMATS, INTERPOLATIONS, Framing
 from dfunnel.text import printable
 
 
@@ -62,7 +62,11 @@ Crop = Annotated[
     bool | None, Option("--crop/--no-crop", help="Crop the frame to the object that was found.", show_default=False)
 ]
 Fill = Annotated[
-    str | None, choice(f"What lies outside the original. Default: {Framing.fill}, or the funnel's.", "|".join(FILLS))
+    str | None, choice(f"What lies outside the original. Default: {Framing.fill}, or the saved one.", "|".join(FILLS))
+]
+Interpolation = Annotated[
+    str | None,
+    choice(f"How pixels are blended. Default: {Framing.interpolation}, or the saved one.", "|".join(INTERPOLATIONS)),
 ]
 Workers = Annotated[int | None, Option(metavar="N", help="Local cores to use. Default: all.")]
 Scheduler = Annotated[
@@ -78,7 +82,7 @@ Imageless = Annotated[bool, Option("--no-images", hidden=True)]  # accepted by c
 Unseeded = Annotated[int, Option("--seed", hidden=True)]  # accepted by commands that make no random choice
 
 
-def framing(size: str | None, crop: bool | None, fill: str | None) -> dict[str, Any]:
+def framing(size: str | None, crop: bool | None, fill: str | None, interpolation: str | None) -> dict[str, Any]:
     """Only what the user chose."""
     match = re.fullmatch(r"\s*(\d+)\s*(?:[x×,*]\s*(\d+))?\s*", size or "", re.IGNORECASE)
     if size is not None and not match:
@@ -87,6 +91,7 @@ def framing(size: str | None, crop: bool | None, fill: str | None) -> dict[str, 
         "size": match and (int(match[1]), int(match[2] or match[1])),
         "crop": crop,
         "fill": {"gray": "grey"}.get(fill or "", fill),
+        "interpolation": interpolation,
     }
     return {name: value for name, value in chosen.items() if value is not None}
 

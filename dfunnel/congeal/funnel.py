@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.congeal import search
-from dfunnel.congeal.canvas import Canvas
+from dfunnel.congeal.canvas import Canvas, Extent
 from dfunnel.congeal.coarse_search import CoarseSearch, Placements, initial_placements
 from dfunnel.congeal.level import Level
 from dfunnel.congeal.preparation import Preparation
@@ -148,8 +148,12 @@ class Funnel:
         return "sift" if self.settings.features == "auto" else self.settings.features
 
     @cached_property
+    def extent(self) -> Extent:
+        region, frame = self.preparation.region, self.frame
+        whole = region.whole_bounds(frame) if region else (-frame.half, frame.half)
+        windows = [view.levels[-1].level.window.bounds(frame) for view in self.views]
+        return Extent(np.array(whole), np.vstack(windows), frame.unit, frame.rescales)
+
+    @cached_property
     def canvas(self) -> Canvas:
-        region, windows = self.preparation.region, [view.levels[-1].level.window for view in self.views]
-        whole = region.whole_bounds(self.frame) if region else (-self.frame.half, self.frame.half)
-        bounds = [window.bounds(self.frame) for window in windows] if self.framing.crop else [whole]
-        return Canvas.of(self.frame, np.array(bounds), self.framing.size)
+        return self.extent.canvas(self.framing.size, self.framing.crop)

@@ -4,12 +4,13 @@ import os
 
 from dfunnel.estimators.congealer import Congealer
 from dfunnel.estimators.display import Alignment, Fit
+from dfunnel.estimators.exporting import export
 from dfunnel.estimators.ftsm import FTSM
 from dfunnel.files.location import Location
 from dfunnel.semantic.funnel import AnyFunnel
 from dfunnel.store.models import find_model, load_model
 
-__all__ = ["FTSM", "Alignment", "Congealer", "Fit", "load"]
+__all__ = ["FTSM", "Alignment", "Congealer", "Fit", "export", "load"]
 
 
 def load(path: "str | os.PathLike[str]") -> Congealer | FTSM:

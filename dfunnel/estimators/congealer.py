@@ -8,18 +8,22 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from dfunnel.congeal.field import entropy
+from dfunnel.errors import require
 from dfunnel.estimators.base import Estimator, Images, Path
 from dfunnel.estimators.display import Alignment
 from dfunnel.estimators.pixels import aligned_pixels, lazy_pixels
 from dfunnel.files.location import Location
 from dfunnel.geometry.matrices import Size
 from dfunnel.images.listing import Listing
+from dfunnel.images.moments import Statistics
 from dfunnel.jobs.congeal import CongealJob
 from dfunnel.jobs.funnel import FunnelJob
 from dfunnel.pages import figures
 from dfunnel.pages.alignment import template_picture
 from dfunnel.pages.page import notebook
 from dfunnel.pipeline.job import compute
+from dfunnel.pipeline.resampler import Resampler
+from dfunnel.pipeline.statistics import statistics_of
 from dfunnel.results import Alignments
 from dfunnel.rows import Array
 from dfunnel.semantic.funnel import AnyFunnel, TemplateView
@@ -57,6 +61,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         size: Size | None = Framing.size,
         crop: bool = Framing.crop,
         fill: str = Framing.fill,
+        interpolation: str = Framing.interpolation,
         seed: int = CongealSettings.seed,
         category: str | None = None,
         workers: int | None = None,
@@ -67,6 +72,7 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         self.rotation, self.mirror, self.views, self.sample, self.seed = rotation, mirror, views, sample, seed
         self.size, self.crop, self.fill, self.weights, self.dense = size, crop, fill, weights, dense
         self.category, self.workers, self.scheduler, self.scratch = category, workers, scheduler, scratch
+        self.interpolation = interpolation
 
     def fit(self, images: Images, y: object = None, *, boxes: Path | None = None) -> Self:
         """Congeal the images. `y` is ignored; `boxes` is a path, as for `--boxes`."""
@@ -86,6 +92,19 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         """The pixels are those of `alignment_`."""
         listing = self._list(images, boxes)
         return self._pixels(listing, self._fit(listing).alignment_)
+
+    def statistics(
+        self, images: Images, alignment: Alignment | None = None, *, boxes: Path | None = None
+    ) -> Statistics:
+        """The `.mean`, `.std` and `.count` of each aligned pixel, over the `ok` images that cover it. They are added up
+        on the workers, so the images need not fit in memory. Giving their `alignment` saves funnelling them."""
+        funnel, listing = self._funnel(), self._list(images, boxes)
+        found = self._results(FunnelJob(listing, funnel, weights=self._weights)) if alignment is None else alignment
+        require(
+            len(found) == len(listing.images), f"the alignment is of {len(found)} images, not {len(listing.images)}"
+        )
+        with self._session(listing) as session:
+            return statistics_of(session.engine, session.engine.batch(listing.images), found, Resampler.of(funnel))
 
     @property
     def aligned_(self) -> bool:
@@ -131,7 +150,8 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
         return aligned_pixels(funnel, images, alignments, self.workers)
 
     def _framing(self) -> Framing:
-        return Framing(tuple(self.size) if isinstance(self.size, list) else self.size, self.crop, self.fill)
+        size = tuple(self.size) if isinstance(self.size, list) else self.size
+        return Framing(size, self.crop, self.fill, self.interpolation)
 
     def _funnel(self) -> AnyFunnel:
         """The framing may be changed after fitting."""

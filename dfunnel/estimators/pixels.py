@@ -11,6 +11,7 @@ from dfunnel.estimators.base import warn_of
 from dfunnel.features.dino import Weights
 from dfunnel.images.collection import Collection
 from dfunnel.images.reading import read_headers
+from dfunnel.images.resample import floats_for
 from dfunnel.pipeline.funnelling import funnel_images
 from dfunnel.pipeline.plan import Bands
 from dfunnel.pipeline.resampler import Resampler
@@ -26,8 +27,8 @@ def aligned_pixels(funnel: AnyFunnel, images: Collection, alignments: Alignments
     """The result belongs in the caller's memory, so it is filled there, by threads."""
     origin, (width, height) = images.origin, funnel.canvas.size
     bands = Bands(origin.shape[3:], origin.dtype) if hasattr(origin, "shape") else Bands.common_to(read_headers(images))
-    pixels = np.zeros((len(images), height, width, *bands.channels), bands.dtype)
-    resampler = Resampler(funnel.canvas.size, funnel.framing.fill)
+    resampler = Resampler.of(funnel)
+    pixels = np.zeros((len(images), height, width, *bands.channels), bands.for_fill(resampler.makes_floats).dtype)
 
     def fill_from(start: int) -> Array:
         span = slice(start, start + MAX_CHUNK)
@@ -40,7 +41,8 @@ def aligned_pixels(funnel: AnyFunnel, images: Collection, alignments: Alignments
         with single_threaded(), ThreadPoolExecutor(workers or CPU_COUNT) as pool:
             faults = np.concatenate(list(pool.map(fill_from, range(0, len(images), MAX_CHUNK))))
     done = alignments.with_faults(faults)
-    warn_of(~done.readable, done, "the aligned pixels are zeros", stacklevel=5)
+    pixels[~done.readable] = resampler.blank
+    warn_of(~done.readable, done, f"the aligned pixels are {'NaN' if resampler.blank else 'zeros'}", stacklevel=5)
     if np.mean(done.status == POOR) > 1 - GOOD_SHARE:
         warn_of(done.status == POOR, done, "the alignment is doubtful", stacklevel=5)
     return pixels
@@ -58,7 +60,8 @@ def lazy_pixels(funnel: AnyFunnel, array: Any, alignments: Alignments | None, so
     if isinstance(funnel, TemplateFunnel) and alignments is None:
         weights = find_weights(source, funnel.describer.weights)
     shared = dask.delayed((funnel, alignments, weights), traverse=False)  # one copy in the graph, however many chunks
-    return da.map_blocks(_block, images, shared, chunks=chunks, meta=np.empty((0,) * images.ndim, images.dtype))
+    dtype = floats_for(images.dtype) if Resampler.of(funnel).makes_floats else images.dtype
+    return da.map_blocks(_block, images, shared, chunks=chunks, meta=np.empty((0,) * images.ndim, dtype))
 
 
 def _block(block: Array, shared: tuple[AnyFunnel, Alignments | None, Weights | None], block_info: Any = None) -> Array:

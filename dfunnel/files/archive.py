@@ -38,7 +38,7 @@ class Archived(Location):
 
     def only(self, names: Iterable[str]) -> "Archived":
         """Small enough to go with a task, whose worker then need not read the archive's index."""
-        return replace(self, members={name: self.members[name] for name in names})
+        return replace(self, members={name: self.members[name] for name in names if name in self.members})
 
     def stamp(self) -> tuple[int, str]:
         member = self.members[self.inner]

@@ -15,7 +15,7 @@ from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE
 from dfunnel.geometry.working_image import PixelFormat
 from dfunnel.images.decode import Decoder, InMemory, open_image
-from dfunnel.images.original import File, Original
+from dfunnel.images.original import File, FileCache, Original
 from dfunnel.images.renamed import Renamed
 from dfunnel.rows import Array, Table
 
@@ -31,6 +31,7 @@ class Collection(Table):
     boxes: Array | None = None  # (N, 4); NaN for a row that has none
     faults: dict[Any, str] = field(default_factory=dict)  # why some keys are known to be unreadable
     paged: bool = False  # the parts are pages, though they have boxes
+    cache: "FileCache | None" = None  # for images that are gone through twice
 
     @classmethod
     def of(cls, origin: Any, keys: Any) -> "Collection":
@@ -49,7 +50,7 @@ class Collection(Table):
         keys = self.keys[rows]
         faults = {key: self.faults[key] for key in keys if key in self.faults} if self.faults else {}
         boxes = None if self.boxes is None else self.boxes[rows]
-        return Collection(self.origin, keys, self.parts[rows], boxes, faults, self.paged)
+        return Collection(self.origin, keys, self.parts[rows], boxes, faults, self.paged, self.cache)
 
     def portable(self) -> "Collection":
         """To be sent to a worker: of an array that the caller holds, only the rows' own images travel."""
@@ -100,7 +101,9 @@ class Collection(Table):
         if self.origin is None:
             raise Failure("working images were lost from the scratch space; run the job again")
         starts = np.r_[True, self.keys[1:] != self.keys[:-1]][: len(self)]  # where the next file begins
-        files = self._files(self.keys[starts])
+        files = (
+            self._files(self.keys[starts]) if self.cache is None else self.cache.files(self.keys[starts], self._files)
+        )
         for row, part in enumerate(self.parts.tolist()):
             if starts[row]:
                 file = next(files)
@@ -117,7 +120,7 @@ class Collection(Table):
         return files if self.origin.is_local else self.origin.each(File.fetched, files)
 
     def _arrays(self, keys: Array) -> Iterator[tuple[int, Any]]:
-        if self.in_memory or isinstance(self.origin, _Lazy):
+        if self.in_memory or isinstance(self.origin, _Lazy) or not len(keys):
             yield from ((key, self.origin[key]) for key in keys.tolist())
             return
         step = max(1, int(BLOCK_BYTES * self.origin.shape[0] / max(self.origin.nbytes, 1)))

@@ -17,7 +17,7 @@ from dfunnel.errors import Failure, Unreadable
 from dfunnel.files.location import Location
 from dfunnel.images import deep
 from dfunnel.images.metadata import NO_METADATA, Metadata, resolution_of
-from dfunnel.images.raster import CMYK, ORIENTATION, Header, Raster, upright
+from dfunnel.images.raster import CMYK, ORIENTATION, Header, Raster, content_of, upright
 from dfunnel.rows import Array
 
 # The names of Pillow's plugins, none of which runs another program.
@@ -37,8 +37,11 @@ class Decoder(Protocol):
     def pages(self) -> int: ...
     def header(self, page: int) -> Header: ...
     def raster(self, page: int) -> Raster: ...
-    def content(self, page: int) -> bytes:
-        """What tells the image from any other."""
+    def content(self, page: int) -> list[Any]:
+        """The bytes that tell the image from any other."""
+
+    def nbytes(self) -> float:
+        """About how much memory it takes to keep it open."""
 
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         """The pixels smaller by a factor of at most `most`, where that is quicker, and the factor."""
@@ -186,8 +189,12 @@ class _Common:
             factor = math.gcd(factor, *self.image.size)
         return Raster(upright(self._opencv(_REDUCED[factor] | cv2.IMREAD_COLOR_RGB * colour), self.orientation)), factor
 
-    def content(self, page: int) -> bytes:
-        return self.data
+    def content(self, page: int) -> list[Any]:
+        return [self.data, b"%d" % page]
+
+    def nbytes(self) -> float:
+        """Pillow keeps what it has decoded."""
+        return len(self.data) + (0 if self.format == "JPEG" else 4 * math.prod(self.image.size))
 
     def _opencv(self, flags: int) -> Array:
         pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
@@ -219,8 +226,11 @@ class InMemory:
         self.header(page)
         return self._raster
 
-    def content(self, page: int) -> bytes:
-        return self._raster.pixels.tobytes()
+    def content(self, page: int) -> list[Any]:
+        return content_of(self._raster.pixels)
+
+    def nbytes(self) -> float:
+        return self._raster.pixels.nbytes
 
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         return self.raster(page), 1

@@ -1,5 +1,6 @@
 """What an image's file says of the size of its pixels and of its axes."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from dfunnel.rows import Array
 
 INCH, CENTIMETRE = 2, 3  # TIFF's codes for the unit of a resolution; 1 is none, or ImageJ's own
+SAME_SCALE = 1e-3  # the most that pixel sizes may differ, relatively, for one to stand for all
 OME_SIZES = ("PhysicalSizeX", "PhysicalSizeY")
 _METRES = {"inch": 0.0254, "in": 0.0254, "m": 1.0, "cm": 1e-2, "mm": 1e-3, "nm": 1e-9, "Å": 1e-10, "pm": 1e-12}
 _METRES |= dict.fromkeys(("um", "µm", "μm", "\\u00B5m", "micron", "microns"), 1e-6)
@@ -67,6 +69,18 @@ class Metadata:
 
     def without(self, *names: str) -> "Metadata":
         return replace(self, fields={name: value for name, value in self.fields.items() if name not in names})
+
+
+def common_metadata(one: Metadata, other: Metadata) -> Metadata:
+    """What holds for a picture that is made of both."""
+    if one is other:
+        return one
+    if (one.dialect, one.planar) != (other.dialect, other.planar):
+        return NO_METADATA
+    ours, theirs = one.pixel_size, other.pixel_size
+    if ours and not (theirs and all(math.isclose(a, b, rel_tol=SAME_SCALE) for a, b in zip(ours, theirs, strict=True))):
+        one = one.without_scale()
+    return one if one.channel_names == other.channel_names else one.without("Channel", "LUTs", "Labels")
 
 
 def moved_pixel_sizes(sizes: Array, matrices: Array) -> Array:

@@ -1,8 +1,7 @@
 """One part of a file (the whole, a page or a box), and the working image that is made from it."""
 
-import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -16,10 +15,11 @@ from dfunnel.geometry.matrices import resizing, similarity
 from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.decode import Decoder, explained
 from dfunnel.images.raster import Header, Raster
-from dfunnel.rows import Array
+from dfunnel.rows import Array, checksum
 from dfunnel.semantic.photograph import PIXEL_FORMAT, Photograph
 
 SHORTFALL = 1.25  # times below the budget's side that halving may end: it costs no accuracy, and saves most of the time
+CACHE_BYTES = 32e6  # for a thread: a chunk of 128 photographs from the web
 T = TypeVar("T")
 
 
@@ -50,6 +50,30 @@ class File:
             self._last = key, decode()
         result: T = self._last[1]
         return result
+
+    def rest(self) -> float:
+        """Forget the last decode. Returns the bytes that it still holds."""
+        self._last = (None, None)
+        return math.inf if self._decoder is None else self._decoder.nbytes()
+
+
+class FileCache:
+    """Keeps files open, so that a task which aligns and then writes them fetches and parses each once. Past its budget
+    files are large, and opening them is cheap beside decoding them."""
+
+    def __init__(self) -> None:
+        self._files, self._room = dict[Any, File](), CACHE_BYTES
+
+    def files(self, keys: Array, opened: Callable[[Array], Iterator[File]]) -> Iterator[File]:
+        kept = [self._files.get(key) for key in keys.tolist()]
+        others = opened(keys[[file is None for file in kept]])
+        for key, known in zip(keys.tolist(), kept, strict=True):
+            file = known or next(others)
+            try:
+                yield file
+            finally:
+                if (nbytes := file.rest()) <= self._room and not known:
+                    self._files[key], self._room = file, self._room - nbytes
 
 
 @dataclass(frozen=True)
@@ -86,8 +110,7 @@ class Original:
         """Of the whole page, whatever its name or the box."""
         if self.page not in self.file.checksums:
             with explained():
-                digest = hashlib.sha1(self.file.decoder.content(self.page or 0), usedforsecurity=False).digest()
-            self.file.checksums[self.page] = int.from_bytes(digest[:8], signed=True)
+                self.file.checksums[self.page] = checksum(self.file.decoder.content(self.page or 0))
         return self.file.checksums[self.page]
 
     def photograph(self) -> Photograph:

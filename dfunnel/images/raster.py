@@ -1,6 +1,7 @@
 """An image's pixels as they were saved, and the plain copy that people and descriptors look at."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -67,6 +68,10 @@ class Raster:
     def white(self) -> int:
         return self.top or brightest(self.pixels.dtype)
 
+    def with_pixels(self, pixels: Array) -> "Raster":
+        """As `dataclasses.replace`, in a third of the time."""
+        return Raster(pixels, *[*vars(self).values()][1:])
+
     def values_of_grey(self, shade: float) -> list[float]:
         """What each channel holds for a grey from 0 to 1. Black is also transparent."""
         light, dark, neutral = shade * self.white, (1 - shade) * self.white, (self.white + 1) / 2
@@ -131,6 +136,11 @@ def _as_rgb(values: Array, space: str) -> Array:
     return 1 - values if space == INVERTED else values
 
 
+def content_of(pixels: Array) -> list[Any]:
+    """For a checksum."""
+    return [np.ascontiguousarray(pixels).view(np.uint8), np.array(pixels.shape)]
+
+
 def brightest(dtype: np.dtype[np.generic]) -> int:
     return (1 << 8 * dtype.itemsize - (dtype.kind == "i")) - 1 if dtype.kind in "ui" else 1
 
@@ -188,11 +198,12 @@ def converted(raster: Raster, channels: tuple[int, ...], dtype: np.dtype[np.gene
         opacity = pixels[..., -1:] if raster.alpha else np.full_like(pixels[..., :1], raster.white)
         colours = pixels[..., :3] if raster.channels > 2 else pixels[..., :1].repeat(3 if depth > 2 else 1, axis=2)
         pixels = np.dstack([colours, opacity])[..., :depth]
-    gain = (
-        1
-        if labels or raster.metadata.dialect or pixels.dtype not in (np.bool_, np.uint8) or dtype.kind != "u"
-        else brightest(dtype) // brightest(pixels.dtype)
-    )
-    return (pixels.astype(dtype) * dtype.type(gain) if gain > 1 else pixels.astype(dtype, copy=False)).reshape(
-        *pixels.shape[:2], *channels
-    )
+    gain = gain_into(pixels.dtype, dtype, labels or bool(raster.metadata.dialect))
+    pixels = pixels.astype(dtype) * dtype.type(gain) if gain > 1 else pixels.astype(dtype, copy=False)
+    return pixels.reshape(*pixels.shape[:2], *channels)
+
+
+def gain_into(own: np.dtype[np.generic], wider: np.dtype[np.generic], keeps_values: bool) -> int:
+    """The factor that keeps white white."""
+    is_spread = not keeps_values and own in (np.bool_, np.uint8) and wider.kind == "u"
+    return brightest(wider) // brightest(own) if is_spread else 1

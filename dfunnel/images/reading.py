@@ -25,6 +25,7 @@ class ImageInfo(Table):
     boxes: Array
     sizes: Array
     orientations: Array
+    checksums: Array  # the same for copies of one file or page
 
     @property
     def readable(self) -> Array:
@@ -54,18 +55,19 @@ def read_working_images(images: Collection, wanted: PixelFormat) -> tuple[list[W
 
 def read_each(images: Collection, read: Callable[[Original], tuple[WorkingImage, T]]) -> tuple[list[T], ImageInfo]:
     """Likewise, for whatever else `read` makes of an image. Only that is kept."""
-    found, places, faults = [], [], np.full(len(images), "", object)
+    found, places, checksums, faults = [], [], [], np.full(len(images), "", object)
     for row, original in enumerate(images.originals()):
         try:
             image, made = read(original)
+            checksums.append(original.checksum())
         except Unreadable as error:
             faults[row] = str(error)
         else:
             found.append(made)
             places.append((*image.box, *image.size, original.header().orientation))
-    columns = np.array(places, float).reshape(-1, 7)
-    boxes, sizes, orientations = columns[:, :4], columns[:, 4:6].astype(int), columns[:, 6].astype(np.int8)
-    return found, ImageInfo(faults, *(spread(column, faults == "") for column in (boxes, sizes, orientations)))
+    values = np.array(places, float).reshape(-1, 7)
+    columns = values[:, :4], values[:, 4:6].astype(int), values[:, 6].astype(np.int8), np.array(checksums, np.int64)
+    return found, ImageInfo(faults, *(spread(column, faults == "") for column in columns))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Read TIFF, with any type of sample. A time point or a slice is a part, and its channels are its bands."""
 
+import math
 import weakref
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ import tifffile
 from dfunnel.errors import Unreadable
 from dfunnel.files.location import Location
 from dfunnel.images.metadata import NO_METADATA, OME_SIZES, Metadata, resolution_of
-from dfunnel.images.raster import CMYK, INVERTED, LAB, ORIENTATION, YCBCR, Header, Raster, upright
+from dfunnel.images.raster import CMYK, INVERTED, LAB, ORIENTATION, YCBCR, Header, Raster, content_of, upright
 from dfunnel.rows import Array
 
 _SPACES = {"SEPARATED": CMYK, "MINISWHITE": INVERTED, "YCBCR": YCBCR, "CIELAB": LAB, "ICCLAB": LAB}
@@ -48,6 +49,7 @@ class Tiff:
     def __init__(self, stream: Any, location: Location) -> None:
         weakref.finalize(self, stream.close)
         stream.seek(0)
+        self._last: dict[int, list[Array]] = {}
         self.file: Any = tifffile.TiffFile(stream, name="image", _multifile=False)
         if not self.file.pages:
             raise Unreadable("it is damaged or truncated (it has no page)")
@@ -101,7 +103,7 @@ class Tiff:
 
     def raster(self, page: int) -> Raster:
         header, starts = self.header(page), self._layout.parts[page]
-        found, planes = self._page(starts[0]), [self._pixels(start) for start in starts]
+        found, planes = self._page(starts[0]), self._planes(page)
         pixels = upright(planes[0] if len(planes) == 1 else np.dstack(planes), header.orientation)
         kind, extra = found.photometric.name, list(found.extrasamples) if len(planes) == 1 else []
         is_decoded = kind == "YCBCR" and found.compression in tifffile.TIFF.IMAGE_COMPRESSIONS  # by JPEG, into RGB
@@ -125,8 +127,19 @@ class Tiff:
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
         return self.raster(page), 1
 
-    def content(self, page: int) -> bytes:
-        return self._pixels(self._layout.parts[page][0]).tobytes()
+    def content(self, page: int) -> list[Any]:
+        return [part for plane in self._planes(page) for part in content_of(plane)]
+
+    def nbytes(self) -> float:
+        """It holds a descriptor, and there are too few of those."""
+        return math.inf
+
+    def _planes(self, page: int) -> list[Array]:
+        """The last are remembered, since both the pixels and their checksum are wanted."""
+        if page not in self._last:
+            self._last.clear()
+            self._last[page] = [self._pixels(start) for start in self._layout.parts[page]]
+        return self._last[page]
 
     def _has_palette(self, page: int, found: Any) -> bool:
         """Microscopes' lookup tables only tint intensities, so those are read as they are."""

@@ -51,10 +51,8 @@ class CongealJob(Job[Learned, Alignments]):
                 find_weights(self.weights)
         if session.has_output and _funnel_in(session) is None:
             session.output.claim([FUNNEL_FOLDER])
-        crops = self.framing.crop or self._is_dino
-        return plan_funnelling(
-            session, self.listing.images, self.options, self.framing.size, crops, self.settings.dense
-        )
+        framing = replace(self.framing, crop=self.framing.crop or self._is_dino)
+        return plan_funnelling(session, self.listing.images, self.options, framing, self.settings.dense)
 
     def learn(self, session: Session) -> Learned:
         if saved := self._saved_funnel(session):

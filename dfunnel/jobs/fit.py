@@ -149,6 +149,7 @@ class FitJob(Job[LandmarkModel, Fits]):
         kind = Kind("", model.names, tuple(map(tuple, model.pose.segments.tolist())))
         export = Export(kind, images, results, rows, given)
         summary = summarise(images, results, [*self.listing.notes, *export.notes(formats)])
+        output.record.mean_shape = dict(zip(model.names, as_pairs(model.pose.prototype).tolist(), strict=True))
         if not output.keeps(REPORT):
             output.write({REPORT: fit_report(session.engine, model, images, results, summary)})
         for name in formats:

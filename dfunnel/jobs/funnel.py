@@ -49,9 +49,8 @@ class FunnelJob(Job[AnyFunnel, Alignments]):
     def check(self, session: Session) -> Plan:
         if isinstance(self.funnel, TemplateFunnel) and not session.keeps(TRANSFORMS):
             session.use_weights(self.weights, self.funnel.describer.weights)
-        return plan_funnelling(
-            session, self.listing.images, self.options, self.funnel.canvas.size, False, bool(self.funnel.dense)
-        )
+        framing = replace(self.funnel.framing, size=self.funnel.canvas.size)
+        return plan_funnelling(session, self.listing.images, self.options, framing, bool(self.funnel.dense))
 
     def learn(self, session: Session) -> AnyFunnel:
         return self.funnel

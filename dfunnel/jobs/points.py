@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dfunnel.annotations.carrying import carried
 from dfunnel.annotations.landmarks import Landmarks, Shape, encode_landmarks, read_landmarks, yolo
 from dfunnel.annotations.landmarks.match import Placed, ShapeMatcher
-from dfunnel.annotations.landmarks.subdivision import subdivided
 from dfunnel.annotations.landmarks.writing import FOLDER_SUFFIXES, format_for, losses
 from dfunnel.errors import Refusal, require
 from dfunnel.files.catalogue import Catalogue
@@ -39,7 +39,7 @@ def carry_points(
     format: str | None = None,
     category: str | None = None,
 ) -> Carried:
-    canvas, _ = aligned_frame(run)
+    canvas = aligned_frame(run).size
     format_for(target, format)
     _check_target(source, target, overwrite)
     images, alignments, _ = read_run(run)
@@ -61,13 +61,7 @@ def carry_points(
     files = names_as_written(images, Manifest(run).entries) if names_aligned else images.keys.tolist()
     parts = [WHOLE] * len(files) if names_aligned else images.parts.tolist()
     sizes = [*map(tuple, alignments.sizes.tolist())] if inverse else [canvas] * len(files)
-    shapes, warps = placed.shapes, alignments.warps
-    if warps.displacements is not None:  # a corner to each cell of its grid
-        cells = warps.step / (np.ones(len(warps)) if inverse else warps.scale)
-        shapes = subdivided(shapes, cells[placed.rows].tolist())
-    for at in np.argsort(placed.rows, kind="stable").tolist():  # in the order that the warps are stored in
-        row = placed.rows[at]
-        shapes[at] = shapes[at].warped(warps[row], inverse, sizes[row], file=files[row], part=parts[row])
+    shapes = carried(placed, alignments.warps, inverse, sizes, files, parts)
     landmarks = replace(landmarks, shapes=shapes)
     notes = [*landmarks.notes, *placed.notes, *losses(landmarks, format)]
     if unreadable := sum(not shape.is_empty for shape, _ in placed.unreadable):

@@ -1,18 +1,23 @@
 """Pair companions, such as masks, with the rows of a run."""
 
 import posixpath
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dfunnel.annotations.transforms import ROW, TRANSFORMS
 from dfunnel.errors import Refusal, Unreadable, require
 from dfunnel.files.catalogue import Catalogue
-from dfunnel.files.names import WHOLE, output_names
+from dfunnel.files.names import WHOLE, output_names, stem
 from dfunnel.geometry.matrices import Size, is_same_shape
 from dfunnel.images.collection import Collection
 from dfunnel.images.renamed import Renamed
 from dfunnel.results import UNREADABLE, Alignments
-from dfunnel.rows import Array
+from dfunnel.rows import Array, objects
+
+NO_TWIN, NO_COMPANION = "the run has no aligned image with this path", "it has no companion"
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,12 @@ class Pairs:
     faults: Array  # why it has no alignment
     namesakes: Collection | None = None  # what the results are named after, if not the companions
     note: str = ""  # how they were paired, if that leaves out rows on purpose
+    is_in_order: bool = False  # they are the pages of a stack or an array, each in its twin's place
+
+
+def require_twins(pairs: Pairs, names: Sequence[str], run: object) -> None:
+    compare = f"compare {pairs.companions.keys[0]} with {names[0]}"
+    require((pairs.rows >= 0).any(), f"no file has the path of an image in {run}, extension aside: {compare}")
 
 
 def with_originals(companions: Collection, twins: Collection, alignments: Alignments) -> Pairs:
@@ -34,8 +45,7 @@ def with_originals(companions: Collection, twins: Collection, alignments: Alignm
         rows = catalogue.rows[files[0]] if len(files) == 1 else []
         if page != WHOLE and len(rows) > 1:
             rows = [row for row in rows if twins.parts[row] == page and twins.boxes is None]
-        fault = "the run has no aligned image with this path"
-        fault = f"it could belong to {files[0]} or to {files[1]}" if len(files) > 1 else fault
+        fault = f"it could belong to {files[0]} or to {files[1]}" if len(files) > 1 else NO_TWIN
         pairs += [(own, row, twins.parts[row] if page == WHOLE else page) for row in rows] or [(own, -1, page)]
         faults += [fault * (alignments.status[row] == UNREADABLE) for row in rows] or [fault]
     owners, rows_of_twins, parts = np.array(pairs).T
@@ -45,6 +55,57 @@ def with_originals(companions: Collection, twins: Collection, alignments: Alignm
     return Pairs(
         Collection(companions.origin, companions.keys[owners], parts, boxes), rows_of_twins, np.array(faults, object)
     )
+
+
+def row_for_row(pairs: Pairs, twins: Collection, alignments: Alignments) -> Pairs:
+    """One companion for each of the twins, in their order. One that is missing has a fault, and its twin's name."""
+    given, owners = pairs.companions, np.full(len(twins), -1)
+    paired = np.flatnonzero(pairs.rows >= 0)
+    owners[pairs.rows[paired]] = paired
+    rivals = defaultdict[int, list[int]](list)
+    for own in paired[np.bincount(pairs.rows[paired])[pairs.rows[paired]] > 1].tolist():
+        rivals[pairs.rows[own]].append(own)
+    for row, candidates in rivals.items():
+        names, twin = given[np.array(candidates)].names, str(twins.keys[row])
+        likeness = [(name == twin, stem(name) == stem(twin)) for name in names]
+        best = [at for at, each in enumerate(likeness) if each == max(likeness)]
+        require(len(best) == 1, f"{names[best[0]]} and {names[best[-1]]} could both belong to {twin}; keep one")
+        owners[row] = candidates[best[0]]
+    some, is_missing = given[owners], owners < 0
+    if given.are_files:
+        some = replace(some, keys=np.where(is_missing, objects(twins.names), some.keys))
+    faults = np.where(is_missing, np.where(alignments.readable, NO_COMPANION, NO_TWIN), pairs.faults[owners]).astype(
+        object
+    )
+    return Pairs(replace(some, parts=np.where(is_missing, twins.parts, some.parts)), np.arange(len(twins)), faults)
+
+
+def as_in_array(found: Pairs, twins: Collection, alignments: Alignments, length: int | None) -> Pairs:
+    """For an array whose rows are those of the run's table or, given its `length`, of the run's own array, from
+    whose table some may have been deleted."""
+    pairs, strays = row_for_row(found, twins, alignments), found.companions[found.rows < 0]
+    if length is None:
+        return pairs
+    places = _places_by_name(twins, strays, length) if alignments.rows is None else alignments.rows
+    is_sound = len(np.unique(places)) == len(places) and 0 <= places.min() <= places.max() < length
+    require(is_sound, f"the {ROW} column of the run's {TRANSFORMS} no longer numbers the rows of its array")
+    rows = np.full(length, -1)
+    rows[places] = np.arange(len(places))
+    some, gaps = pairs.companions[rows], np.flatnonzero(rows < 0)
+    if some.are_files:
+        some.keys[gaps] = [f"(row {row})" for row in gaps.tolist()]
+    faults = np.where(rows < 0, "it was deleted from the run's table", pairs.faults[rows])
+    return Pairs(some, rows, faults)
+
+
+def _places_by_name(twins: Collection, strays: Collection, length: int) -> Array:
+    """A table with no row numbers was written in the order of its files. Companions show where rows were deleted."""
+    others = strays[:0] if len(twins) == length else strays
+    names, parts = twins.names + others.names, np.r_[twins.parts, others.parts]
+    fault = f"the run's table has lost rows and has no {ROW} column, so its array's order is not known"
+    require(len(names) == length, f"{fault}; write files, or make both arrays with `dfunnel export`")
+    keys = np.array([*map(int, names)]) if all(map(str.isdecimal, names)) else objects(names)
+    return np.lexsort((parts, keys)).argsort()[: len(twins)]
 
 
 def with_aligned(
@@ -64,7 +125,7 @@ def _as_written(stack: Collection, places: Array, twins: Collection, alignments:
     fault = f"the stack has {len(places)} pictures, but the run's table has {len(twins)} rows"
     require(len(places) == len(twins), fault)
     rows = np.lexsort((twins.parts, twins.keys))[places]
-    return Pairs(stack, rows, alignments.faults[rows], namesakes=twins[rows])
+    return Pairs(stack, rows, alignments.faults[rows], namesakes=twins[rows], is_in_order=True)
 
 
 def _on_the_mean(picture: Collection, twins: Collection, alignments: Alignments, size: Size) -> Pairs:
@@ -92,7 +153,8 @@ def _in_order(companions: Collection, twins: Collection, alignments: Alignments)
     rows_at = dict(zip(theirs.tolist(), range(len(twins)), strict=True))
     rows = np.array([rows_at.get(place, -1) for place in places.tolist()])
     is_lost = (rows < 0) | (alignments.status[rows] == UNREADABLE)
-    return Pairs(companions, rows, np.where(is_lost, "the run has no aligned image at this place", "").astype(object))
+    faults = np.where(is_lost, "the run has no aligned image at this place", "").astype(object)
+    return Pairs(companions, rows, faults, is_in_order=True)
 
 
 def _places_in_stack(images: Collection) -> Array | None:

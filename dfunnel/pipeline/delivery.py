@@ -8,12 +8,14 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 
 from dfunnel.images.collection import Collection
+from dfunnel.images.moments import Moments
+from dfunnel.images.original import FileCache
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.session import Session
 from dfunnel.results import Results
 from dfunnel.rows import Array, Table
 from dfunnel.runtime.batch import Batch
-from dfunnel.runtime.engine import Checkpoint
+from dfunnel.runtime.engine import Checkpoint, Total
 
 R = TypeVar("R", bound=Results)
 R_contra = TypeVar("R_contra", bound=Results, contravariant=True)
@@ -24,11 +26,17 @@ class Written(Table):
     names: Array
     faults: Array  # why an image that had a result could not be written after all
     sizes: Array  # of the originals, as they were found
-    checksums: Array  # -1 where nothing was written
+    originals: Array  # their checksums
+    checksums: Array  # of the files; -1 where nothing was written
+    moments: Moments | None = None  # of a chunk's images, until its task hands them in
 
     @classmethod
     def nothing(cls, names: Array, results: Results) -> "Written":
-        return cls(names, np.full(len(names), "", object), results.sizes.copy(), np.full(len(names), -1))
+        return cls(names, np.full(len(names), "", object), results.sizes.copy(), *np.full((2, len(names)), -1))
+
+    def split(self) -> tuple["Written", Moments | int]:
+        """The rows, and their part of the total."""
+        return replace(self, moments=None), self.moments or 0
 
 
 class Writer(Protocol[R_contra]):
@@ -43,10 +51,12 @@ class _Delivery(Generic[R]):
     compute: Callable[..., R]
     writer: Writer[R]
 
-    def __call__(self, batch: Batch[Collection], names: Array, *columns: Any) -> tuple[R, Written]:
+    def __call__(self, batch: Batch[Collection], names: Array, *columns: Any) -> tuple[tuple[R, Written], object]:
+        if self.compute is not as_given:
+            batch = replace(batch, items=replace(batch.items, cache=FileCache()))
         results = self.compute(batch, *columns)
-        written = self.writer.write(batch, names, results)
-        return replace(results.without_grids(), sizes=written.sizes).with_faults(written.faults), written
+        written, moments = self.writer.write(batch, names, results).split()
+        return (replace(results.without_grids(), sizes=written.sizes).with_faults(written.faults), written), moments
 
     def is_intact(self, batch: Batch[Collection], result: tuple[R, Written]) -> bool:
         return self.writer.holds(batch, result[1])
@@ -68,12 +78,14 @@ def deliver(
         kept = None if plan.afresh else checkpoint
         return engine.map(name, compute, plan.batch, *columns, checkpoint=kept, watch=watch)
 
-    task: Callable[..., tuple[R, Written]] = (delivery := _Delivery(compute, writer))
+    task: Callable[..., tuple[tuple[R, Written], object]] = (delivery := _Delivery(compute, writer))
     kind: Any = GenericAlias(tuple, (checkpoint.kind, Written))
     both: Checkpoint[tuple[R, Written]] | None
     both = None if plan.afresh else Checkpoint(kind, checkpoint.depends_on, delivery.is_intact)
-    columns = np.full(len(plan), "", object) if plan.names is None else plan.names, *columns
-    return engine.map(name, task, plan.batch, *columns, checkpoint=both, watch=lambda b, done: watch(b, done[0]))[0]
+    columns, total = (np.full(len(plan), "", object) if plan.names is None else plan.names, *columns), plan.moments
+    return engine.map_adding(
+        name, task, plan.batch, *columns, total=total or Total(), checkpoint=both, watch=lambda b, r: watch(b, r[0])
+    )[0]
 
 
 def as_given(batch: Batch[Collection], results: R) -> R:

@@ -31,7 +31,6 @@ NEARER = 0.1  # of the usual difference between two images, for copies: a fixed 
 
 @dataclass(frozen=True)
 class Survey(ImageInfo):
-    checksums: Array
     thumbnails: Array
 
     @classmethod
@@ -98,16 +97,13 @@ def outside(examples: Examples, survey: Survey) -> Array:
 
 
 def _survey(compares: bool, batch: Batch[Collection]) -> Survey:
-    def read(original: Original) -> tuple[WorkingImage, tuple[int, Array]]:
+    def read(original: Original) -> tuple[WorkingImage, Array]:
         image = original.working_image(PixelFormat(128 * 128))
-        return image, (original.checksum(), copies.thumbnails([image])[0] if compares else np.empty(0))
+        return image, copies.thumbnails([image])[0] if compares else np.empty(0)
 
     found, info = read_each(batch.items, read)
-    checksums = np.array([checksum for checksum, _ in found], np.int64)
-    thumbnails = np.array([each for _, each in found], np.float32).reshape(len(found), compares * copies.THUMBNAIL**2)
-    return Survey(
-        **vars(info), checksums=spread(checksums, info.readable), thumbnails=spread(thumbnails, info.readable)
-    )
+    thumbnails = np.array(found, np.float32).reshape(len(found), compares * copies.THUMBNAIL**2)
+    return Survey(**vars(info), thumbnails=spread(thumbnails, info.readable))
 
 
 def _read(batch: Batch[Collection]) -> Array:

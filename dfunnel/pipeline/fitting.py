@@ -41,17 +41,16 @@ class Found:
         known = np.full((len(images), len(model.names)), np.nan, complex) if given is None else given
         rows, located = iter(known), list[Located]()
 
-        def read(original: Original) -> tuple[WorkingImage, tuple[WorkingImage, int]]:
-            points, checksum = next(rows), original.checksum() if len(model.checksums) else 0
+        def read(original: Original) -> tuple[WorkingImage, WorkingImage]:
+            points = next(rows)
             if not isinstance(model.initialiser, Locator):
-                return (image := original.working_image(PIXEL_FORMAT)), (image, checksum)
+                return (image := original.working_image(PIXEL_FORMAT)), image
             whole, image, place = _located(model.initialiser, original, points)
             located.append(place)
-            return whole, (image, checksum)
+            return whole, image
 
         found, info = read_each(images, read)
-        are_examples = np.isin(np.array([checksum for _, checksum in found], np.int64), model.checksums)
-        return cls(info, [image for image, _ in found], known[info.readable], are_examples, located)
+        return cls(info, found, known[info.readable], np.isin(info.checksums[info.readable], model.checksums), located)
 
     def fitted(self, model: LandmarkModel) -> Fitted:
         if not self.images:  # a blank gives the columns their shapes

@@ -10,7 +10,7 @@ import numpy as np
 from dfunnel.congeal.background import Overlay, Scene
 from dfunnel.congeal.coarse_search import Placements
 from dfunnel.congeal.funnel import Funnel
-from dfunnel.geometry.matrices import Size
+from dfunnel.dense.funnel import node_grid
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.images.collection import Collection
 from dfunnel.images.original import Original
@@ -22,6 +22,7 @@ from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.reports import MEAN, REPORT, alignment_report
 from dfunnel.pipeline.resampler import Resampler
 from dfunnel.pipeline.session import Session
+from dfunnel.pipeline.statistics import plan_statistics
 from dfunnel.pipeline.stored_images import WorkingImageStore
 from dfunnel.pipeline.summary import SUMMARY, require_readable, summarise, summary_json
 from dfunnel.results import BLANK, OK, Alignments, Summary
@@ -43,16 +44,16 @@ class FirstPass:
     placements: Placements  # a row for every image
 
 
-def plan_funnelling(
-    session: Session, images: Collection, options: ImageOptions, size: Size | None, crop: bool, dense: bool
-) -> Plan:
+def plan_funnelling(session: Session, images: Collection, options: ImageOptions, framing: Framing, dense: bool) -> Plan:
     if session.has_output:
         session.output.claim_missing([REPORT, MEAN, SUMMARY])
-    return plan_aligned(session, images, options, size, crop, dense)
+    plan = plan_aligned(session, images, options, framing.size, framing.fill == "nan", framing.crop, dense)
+    return plan_statistics(session, plan) if session.has_output and options.write else plan
 
 
 def funnelling_identity(framing: Framing, options: ImageOptions) -> dict[str, object]:
-    return {**vars(framing), "format": (options.format or "each input's own") if options.write else "no images"}
+    format = (options.format or "each input's own") if options.write else "no images"
+    return framing.as_options() | {"format": format}
 
 
 def funnel_all(
@@ -71,7 +72,8 @@ def funnel_all(
         name, task = "write", (partial(_only_fields, funnel) if plan.writes_warps else as_given, plan.saved)
     else:
         name, task = _placing(funnel, None if plan.afresh else first)
-    return deliver_aligned(session, name, plan, _resampler(funnel, options), bool(funnel.dense), funnel, *task)
+    grid = node_grid(funnel.canvas.size) if funnel.dense else None
+    return deliver_aligned(session, name, plan, Resampler.of(funnel, options.format), grid, funnel, *task)
 
 
 def place_some(
@@ -131,7 +133,8 @@ def _match(funnel: TemplateFunnel, original: Original) -> tuple[WorkingImage, tu
 def matched_alignments(funnel: TemplateFunnel, info: ImageInfo, matches: Matches, blank: Array) -> Alignments:
     """`matches` and `blank` are of the readable images."""
     columns = info.result_columns(matches.scores, np.where(blank, BLANK, funnel.doubts(matches)))
-    return Alignments(*columns, spread(funnel.warps(matches), info.readable), spread(matches.views, info.readable))
+    warps, views = spread(funnel.warps(matches), info.readable), spread(matches.views, info.readable)
+    return Alignments(*columns, warps, views, checksums=info.checksums)
 
 
 def _second_pass(
@@ -148,7 +151,7 @@ def _alignments(funnel: Funnel, working: list[WorkingImage], info: ImageInfo, pl
         if working[row].is_blank:
             doubts[row], placed.transforms[row] = BLANK, np.eye(3)
     warps, views = spread(funnel.warps(working, placed), readable), spread(placed.views, readable)
-    return Alignments(*info.result_columns(placed.scores, doubts), warps, views)
+    return Alignments(*info.result_columns(placed.scores, doubts), warps, views, checksums=info.checksums)
 
 
 def publish_funnelled(
@@ -163,7 +166,9 @@ def publish_funnelled(
 ) -> Summary:
     require_readable(plan.images, alignments)
     output, traces = session.output, session.live.traces
-    notes = [*notes, *publish_aligned(session, plan, alignments, _resampler(funnel, options), funnel.settings.mirror)]
+    resampler = Resampler.of(funnel, options.format)
+    notes = [*notes, *publish_aligned(session, plan, alignments, resampler, funnel.settings.mirror)]
+    output.record.extent = funnel.extent.on(funnel.canvas).as_lists()
     summary = _with_findings(summarise(plan.images, alignments, notes), funnel, alignments)
     if output.is_finished and output.previous:
         advice, choice = output.previous.summary.advice, output.previous.summary.choice
@@ -204,7 +209,3 @@ def _measures(funnel: AnyFunnel) -> list[str]:
         "rotation": is_wide and funnel.settings.rotation is None,
     }
     return [name for name, is_taken in taken.items() if is_taken]
-
-
-def _resampler(funnel: AnyFunnel, options: ImageOptions) -> Resampler:
-    return Resampler(funnel.canvas.size, funnel.framing.fill, format=options.format)

@@ -13,10 +13,12 @@ from dfunnel.files.location import Location
 from dfunnel.geometry.matrices import Size
 from dfunnel.images.collection import Collection
 from dfunnel.images.reading import Headers
+from dfunnel.images.resample import floats_for
 from dfunnel.pipeline.session import Session
 from dfunnel.results import Results
 from dfunnel.rows import Array, Table
 from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.engine import Total
 from dfunnel.store.output import Output
 
 R = TypeVar("R", bound=Results)
@@ -40,6 +42,9 @@ class Bands:
         depth = max(counts) + (max(counts) == 3 and 2 in counts)  # grey with opacity, beside colour
         return cls((depth,) * (depth > 1), np.result_type(np.uint8, *(dtype for _, dtype in headers.kinds)))
 
+    def for_fill(self, is_nan: bool) -> "Bands":
+        return replace(self, dtype=floats_for(self.dtype)) if is_nan else self
+
     def nbytes(self, size: Size) -> int:
         return math.prod((*size, *self.channels)) * self.dtype.itemsize
 
@@ -52,6 +57,7 @@ class Plan(Table):
     names: Array | None = None  # of those files, or "" for a row that needs none
     bands: Bands | None = None  # if one array is written
     writes_warps: bool = False
+    moments: Total | None = None  # of the aligned images, if their statistics are wanted
     afresh: bool = False  # these images have changed, so nothing that was computed from them may be used
 
     @property

@@ -8,13 +8,12 @@ import numpy as np
 
 from dfunnel.files.location import Location
 from dfunnel.images.collection import Collection
-from dfunnel.images.metadata import Metadata, moved_pixel_sizes
+from dfunnel.images.metadata import SAME_SCALE, Metadata, moved_pixel_sizes
 from dfunnel.images.raster import Raster
 from dfunnel.images.reading import Headers
 from dfunnel.results import Alignments
 
 STACK = "aligned.tiff"
-SAME_SCALE = 1e-3  # the most that pages' pixel sizes may differ, relatively, for one to stand for all
 
 
 def write_stack(file: Location, array: Any, images: Collection, alignments: Alignments, headers: Headers) -> list[str]:

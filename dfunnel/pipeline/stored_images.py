@@ -1,7 +1,6 @@
 """Working images in the scratch space, for the methods that visit a collection many times."""
 
 import copy
-import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.collection import Collection
 from dfunnel.images.reading import ImageInfo, read_working_images
 from dfunnel.pipeline.session import Session
-from dfunnel.rows import Array, objects
+from dfunnel.rows import Array, checksum, objects
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint
 from dfunnel.store.scratch import ChunkedArray, scratch_name
@@ -34,7 +33,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class StoredInfo(ImageInfo):
-    digests: Array  # the same for copies of one image
+    digests: Array  # the same for images whose working images are
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,7 @@ class WorkingImageStore:
             )
             rows[row, HEADER : HEADER + image.pixels.nbytes] = image.pixels.ravel().view(np.uint8)
         self.array.write(batch.index, rows)
-        digests = b"".join(hashlib.sha1(row.data, usedforsecurity=False).digest()[:8] for row in rows)
-        return StoredInfo(info.faults, info.boxes, info.sizes, info.orientations, np.frombuffer(digests, np.int64))
+        return StoredInfo(**vars(info), digests=np.array([checksum([row]) for row in rows], np.int64))
 
     def has(self, batch: Batch[Collection], info: StoredInfo) -> bool:
         return self.array.has(batch.index)

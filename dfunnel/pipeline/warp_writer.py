@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfunnel.dense.funnel import node_grid
 from dfunnel.geometry.matrices import Size
 from dfunnel.geometry.warp import Warp
 from dfunnel.images.collection import Collection
@@ -29,9 +28,12 @@ class WarpWriter:
     stored: ChunkedArray | None  # None if the output has its warps already
 
     @classmethod
-    def open(cls, output: Output, plan: Plan, size: Size, images: Writer[Alignments] | None) -> "WarpWriter":
+    def open(
+        cls, output: Output, plan: Plan, grid: tuple[float, Size], images: Writer[Alignments] | None
+    ) -> "WarpWriter":
+        """`grid` is the pixels between nodes, and their columns and rows."""
         folder, batch = output.staging / WARPS, plan.batch
-        array = create_warps(folder, batch.total, batch.chunk_size, *node_grid(size)) if plan.writes_warps else None
+        array = create_warps(folder, batch.total, batch.chunk_size, *grid) if plan.writes_warps else None
         return cls(images, None if array is None else ChunkedArray(folder, array))
 
     def write(self, batch: Batch[Collection], names: Array, results: Alignments) -> Written:

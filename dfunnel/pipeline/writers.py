@@ -1,8 +1,8 @@
 """Write a file for each image."""
 
-import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -11,10 +11,12 @@ from dfunnel.errors import Unreadable
 from dfunnel.files.location import Location
 from dfunnel.geometry.matrices import Size
 from dfunnel.images.collection import Collection
+from dfunnel.images.moments import Moments
 from dfunnel.images.original import Original
 from dfunnel.pipeline.delivery import Written
-from dfunnel.results import Results
-from dfunnel.rows import Array
+from dfunnel.pipeline.resampler import Resampler
+from dfunnel.results import Alignments, Results
+from dfunnel.rows import Array, checksum
 from dfunnel.runtime.batch import Batch
 
 R = TypeVar("R", bound=Results)
@@ -30,7 +32,12 @@ class FileWriter(Generic[R]):
 
     def write(self, batch: Batch[Collection], names: Array, results: R) -> Written:
         written = Written.nothing(names, results)
-        list(self.folders[0].each(lambda file: file[0].put(file[1]), self._files(batch.items, results, written)))
+        files = (
+            (folder / names[row], data)
+            for row, contents in rendered(self.render, batch.items, results, written)
+            for folder, data in zip(self.folders, contents, strict=True)
+        )
+        list(self.folders[0].each(lambda file: file[0].put(file[1]), files))
         for folder in self.folders:  # an earlier attempt may have been able to read more
             folder.remove_files(names[(names != "") & (written.checksums < 0)].tolist())
         return written
@@ -41,22 +48,41 @@ class FileWriter(Generic[R]):
         def is_whole(row: int) -> bool:
             files = [folder / written.names[row] for folder in self.folders]
             return all(file.exists() for file in files) and (
-                not files[0].is_local or _checksum([file.read() for file in files]) == written.checksums[row]
+                not files[0].is_local or checksum_of([file.read() for file in files]) == written.checksums[row]
             )
 
         return all(self.folders[0].each(is_whole, np.flatnonzero(written.checksums >= 0).tolist()))
 
-    def _files(self, images: Collection, results: R, written: Written) -> Iterator[tuple[Location, Data]]:
-        rows = np.flatnonzero((written.names != "") & results.readable)
-        for row, original in zip(rows.tolist(), images[rows].originals(), strict=True):
-            try:
-                written.sizes[row], contents = self.render(original, results, row)
-            except Unreadable as error:
-                written.faults[row] = str(error)
-                continue
-            written.checksums[row] = _checksum(contents)
-            yield from zip((folder / written.names[row] for folder in self.folders), contents, strict=True)
+
+@dataclass(frozen=True)
+class AlignedFileWriter:
+    folder: Location
+    resampler: Resampler
+
+    def write(self, batch: Batch[Collection], names: Array, results: Alignments) -> Written:
+        moments = self.resampler.moments(batch)
+        return replace(self._writer(moments).write(batch, names, results), moments=moments)
+
+    def holds(self, batch: Batch[Collection], written: Written) -> bool:
+        return self._writer(None).holds(batch, written)
+
+    def _writer(self, moments: Moments | None) -> FileWriter[Alignments]:
+        return FileWriter((self.folder,), partial(self.resampler.encoded, moments))
 
 
-def _checksum(contents: list[Data]) -> int:
-    return sum(map(zlib.crc32, contents))
+def rendered(render: Renderer[R], images: Collection, results: R, written: Written) -> Iterator[tuple[int, list[Data]]]:
+    """Each row that has a name and can be read, with its files' contents. `written` is filled in on the way."""
+    rows = np.flatnonzero((written.names != "") & results.readable)
+    for row, original in zip(rows.tolist(), images[rows].originals(), strict=True):
+        try:
+            written.sizes[row], contents = render(original, results, row)
+            written.originals[row] = original.checksum()
+        except Unreadable as error:
+            written.faults[row] = str(error)
+            continue
+        written.checksums[row] = checksum_of(contents)
+        yield row, contents
+
+
+def checksum_of(contents: list[Data]) -> int:
+    return checksum(contents) & (2**63 - 1)

@@ -54,7 +54,9 @@ class Pictures:
         if aligned:
             if (alignment := result.alignment) is None:
                 raise Unreadable("it was not aligned")
-            raster = warp_image(raster, alignment.warp, alignment.size, alignment.fill)
+            frame = alignment.frame
+            fill = "black" if frame.fill == "nan" else frame.fill
+            raster = warp_image(raster, alignment.warp, frame.size, fill, frame.interpolation).raster
         format = "png" if raster.size[0] * raster.size[1] <= LOSSLESS else "jpeg"
         return format, bytes(encode(raster, format))
 

@@ -10,7 +10,7 @@ from dfunnel.annotations.transforms import MATRIX, TRANSFORMS, WARP
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
 from dfunnel.files.walk import RECORD
-from dfunnel.geometry.matrices import Size, corners, determinant
+from dfunnel.geometry.matrices import corners, determinant
 from dfunnel.geometry.warp import Warp
 from dfunnel.images.collection import Collection
 from dfunnel.results import OK
@@ -18,7 +18,7 @@ from dfunnel.review.index import Index
 from dfunnel.review.table import IndexedTable, Points
 from dfunnel.store.manifest import CORRECTIONS, METADATA, is_leftover
 from dfunnel.store.models import find_model
-from dfunnel.store.record import aligned_frame, finished_record
+from dfunnel.store.record import AlignedFrame, aligned_frame, finished_record
 from dfunnel.store.runs import WARPS
 from dfunnel.store.schema import LANDMARK_MODEL
 from dfunnel.store.warps import StoredDisplacements
@@ -28,13 +28,12 @@ from dfunnel.text import unicode_name
 @dataclass(frozen=True)
 class Alignment:
     warp: Warp
-    size: Size
-    fill: str
+    frame: AlignedFrame
 
     @property
     def outline(self) -> list[list[float]]:
         """The frame's corners in the original."""
-        return list(self.warp.inverse(corners((0, 0, *self.size))).tolist())
+        return list(self.warp.inverse(corners((0, 0, *self.frame.size))).tolist())
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Run(Subject):
             if place := cells.numbers(WARP):
                 stored = StoredDisplacements.open(self._folder / WARPS, np.array(place, int))
                 warp = Warp(matrix, stored[0], stored.step)
-            alignment = Alignment(warp, *self._frame)
+            alignment = Alignment(warp, self._frame)
         box = cells.numbers("box_left", "box_top", "box_width", "box_height")
         return Result(cells.text("reason"), cells.pair("width", "height"), box, alignment=alignment)
 

@@ -4,12 +4,11 @@ import itertools
 import pickle
 import secrets
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, TypeVarTuple, cast
+from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import CommClosedError
@@ -20,10 +19,11 @@ from dfunnel.rows import Array, join
 from dfunnel.runtime.batch import Batch, chunk_size_for
 from dfunnel.runtime.cluster import Connection
 from dfunnel.runtime.crashes import External, find_crashing, in_subprocess, on_cluster
-from dfunnel.runtime.engine import Checkpoint, Engine
+from dfunnel.runtime.engine import Checkpoint, Engine, Total
 from dfunnel.runtime.preflight import Needs
 from dfunnel.runtime.progress import Progress
-from dfunnel.runtime.tasks import STARTED, Broadcast, Call, Chunk, Partial, Pass, Task, merge
+from dfunnel.runtime.reduction import Reduction
+from dfunnel.runtime.tasks import STARTED, Broadcast, Call, Chunk, Partial, Pass, Task, add_up, merge
 from dfunnel.store.scratch import read_checkpoint, scratch_name, write_checkpoint
 from dfunnel.version import code_version
 
@@ -32,7 +32,7 @@ USUAL_TASK = 0.5  # seconds: long beside a task's overhead, and short enough for
 SCHEDULER_TIME = 0.005  # seconds that a task may cost the scheduler
 QUICKEST_CHUNK = 0.03  # seconds, assumed until a pass has timed its own
 RECOUNT = 5.0  # seconds between counts of the workers, which join and leave
-FAN_IN = 8  # of the reduction's tree: few tasks, and few sums in memory at once
+LARGE_SUM = 64e6  # bytes
 RETRIES = 5  # of a task that Dask gave up on through no fault of its items
 T = TypeVar("T")
 R = TypeVar("R")
@@ -72,15 +72,45 @@ class DaskEngine(Engine):
         checkpoint: Checkpoint[R] | None = None,
         watch: Callable[[Batch[T], R], None] | None = None,
     ) -> R:
-        this_pass = Pass(function, self._needs)
+        return cast(R, self._map(name, Pass(function, self._needs), batch, columns, Total(), checkpoint, watch))
+
+    def map_adding(
+        self,
+        name: str,
+        function: Callable[[Batch[T], *Columns], tuple[R, Any]],
+        batch: Batch[T],
+        *columns: *Columns,
+        total: Total,
+        checkpoint: Checkpoint[R] | None = None,
+        watch: Callable[[Batch[T], R], None] | None = None,
+    ) -> R:
+        this_pass = Pass(function, self._needs, reduces=True)
+        return cast(R, self._map(name, this_pass, batch, columns, total, checkpoint, watch))
+
+    def _map(
+        self,
+        name: str,
+        this_pass: Pass,
+        batch: Batch[Any],
+        columns: Sequence[Any],
+        total: Total,
+        checkpoint: Checkpoint[Any] | None,
+        watch: Callable[[Batch[Any], Any], None] | None,
+    ) -> Any:
         if checkpoint and (folder := self._place(f"{name} chunks", checkpoint)):
             this_pass = replace(this_pass, checkpoint=checkpoint, folder=folder, found=frozenset(folder.children()))
             self._examine_last_attempt(this_pass, batch)
-        rows: dict[int, R] = {}
-        for task, part in self._run(name, this_pass, batch, columns):
+        # Threads share their memory with the client, and large parts should not wait for each other on a worker.
+        stays = this_pass.reduces and self._needs is not None and total.nbytes < LARGE_SUM
+        rows, reduction = dict[int, Any](), self._reduction(name, add_up)
+        for task, future, part in self._run(name, this_pass, batch, columns, "rows" if stays else "all"):
             rows |= part.rows
+            for each in self.client.gather(reduction.add(future)) if stays else [part]:
+                total.value += each.total
             for chunk in task.chunks if watch else ():
                 cast(Any, watch)(chunk.batch, part.rows[chunk.batch.index])
+        for future in reduction.rest():
+            total.value += future.result().total
         return join([rows[index] for index in sorted(rows)])
 
     def map_reduce(
@@ -92,35 +122,40 @@ class DaskEngine(Engine):
         checkpoint: Checkpoint[tuple[R, Array]] | None = None,
     ) -> tuple[R, Array]:
         def compute() -> tuple[R, Array]:
-            whole = self._merge(name, self._run(name, Pass(function, self._needs, reduces=True), batch, columns))
+            reduction, parts = self._reduction(name, merge), list[Partial]()
+            for _, future, _ in self._run(name, Pass(function, self._needs, reduces=True), batch, columns, "nothing"):
+                if ready := reduction.add(future):
+                    parts = [merge([*parts, *self.client.gather(ready)])]
+            whole = merge([*parts, *self.client.gather(reduction.rest())])
             return join([whole.rows[index] for index in sorted(whole.rows)]), whole.total
 
         return self.remember(name, checkpoint, compute) if checkpoint else compute()
 
-    def _merge(self, name: str, finishing: Iterator[tuple[Task, Future[Partial]]]) -> Partial:
-        """By a tree of tasks that grows as results arrive, so that the cluster never holds them all."""
-        tiers: dict[int, list[Future[Partial]]] = defaultdict(list)
-        for _, future in finishing:
-            tiers[height := 0].append(future)
-            while len(tiers[height]) > FAN_IN:
-                merged = self.client.submit(merge, tiers.pop(height), key=self._key(f"{name} sum"), priority=1)
-                tiers[height := height + 1].append(merged)
-        return merge(self.client.gather([future for tier in tiers.values() for future in tier]))
+    def _reduction(self, name: str, combine: Callable[[Sequence[Partial]], Partial]) -> Reduction:
+        return Reduction(lambda parts: self.client.submit(combine, parts, key=self._key(f"{name} sum"), priority=1))
 
-    def _run(self, name: str, this_pass: Pass, batch: Batch[Any], columns: Sequence[Any]) -> Iterator[tuple[Task, Any]]:
-        """Keep the cluster fed, and yield tasks as they succeed: each with its `Partial` or, if the pass reduces, with
-        the future of that."""
+    def _run(
+        self,
+        name: str,
+        this_pass: Pass,
+        batch: Batch[Any],
+        columns: Sequence[Any],
+        fetch: Literal["all", "rows", "nothing"],
+    ) -> Iterator[tuple[Task, Future[Partial], Any]]:
+        """Keep the cluster fed, and yield tasks as they succeed: each with its future, and what was fetched of that."""
         setup, broadcast = self._sent(name, Broadcast[Pass](pickle.dumps(this_pass)))
         spans, sent, done, began = batch.chunks(), 0, 0, time.monotonic()
-        running: dict[Future[Partial], tuple[Task, int]] = {}  # with how often each has been tried
+        running: dict[Future[Partial], tuple[Task, Future[Partial], int]] = {}  # with how often each has been tried
         killed: list[tuple[Task, int]] = []
-        ending = as_completed(loop=self.client.loop, with_results=not this_pass.reduces, raise_errors=False)
+        ending = as_completed(loop=self.client.loop, with_results=fetch != "nothing", raise_errors=False)
         self.progress.begin(name, len(batch))
 
         def submit(task: Task, tries: int) -> None:
             setups = (future for _, future in self._setups)
-            future = self.client.submit(self._without_crashing(task), broadcast, *setups, key=self._key(name))
-            running[future] = task, tries
+            future = whole = self.client.submit(self._without_crashing(task), broadcast, *setups, key=self._key(name))
+            if fetch == "rows":
+                future = self.client.submit(Partial.rows_only, whole, key=self._key(f"{name} rows"), priority=1)
+            running[future] = task, whole, tries
             ending.add(future)
 
         while True:
@@ -140,12 +175,12 @@ class DaskEngine(Engine):
             if not running:
                 return
             for ended in ending.next_batch():
-                future, result = (ended, ended) if this_pass.reduces else ended
-                task, tries = running.pop(future)
+                future, result = (ended, None) if fetch == "nothing" else ended
+                task, whole, tries = running.pop(future)
                 if future.status in ("finished", "lost", "pending"):  # what is lost with a worker is made again
                     done += len(task.chunks)
                     self.progress.advance(sum(len(chunk.batch) for chunk in task.chunks))
-                    yield task, result
+                    yield task, whole, result
                 elif future.status == "error" and isinstance(future.exception(), KilledWorker) and tries < RETRIES:
                     killed.append((task, tries + 1))
                 else:
@@ -207,9 +242,12 @@ class DaskEngine(Engine):
 
 def _chunk(batch: Batch[Any], columns: Sequence[Any], span: slice) -> Chunk:
     part = batch[span]
-    if hasattr(part.items, "portable"):
-        part = replace(part, items=part.items.portable())
-    return Chunk(part, tuple(None if column is None else column[span] for column in columns))
+    cells = tuple(None if column is None else _portable(column[span]) for column in columns)
+    return Chunk(replace(part, items=_portable(part.items)), cells)
+
+
+def _portable(rows: Any) -> Any:
+    return rows.portable() if hasattr(rows, "portable") else rows
 
 
 @contextmanager

@@ -24,6 +24,14 @@ class Checkpoint(Generic[R]):
     is_intact: Callable[[Batch[Any], R], bool] | None = None  # whether what a chunk wrote elsewhere is still there
 
 
+@dataclass
+class Total:
+    """Gathers what a pass adds up, which may be anything that has `+`. A chunk that is restored adds 0."""
+
+    value: Any = 0
+    nbytes: int = 0  # of each task's part, about
+
+
 class Engine:
     """For a few rows, which are done sooner here than a cluster could start. It keeps no checkpoints."""
 
@@ -50,6 +58,21 @@ class Engine:
         sees each chunk's as they arrive."""
         return function(batch, *columns)
 
+    def map_adding(
+        self,
+        name: str,
+        function: Callable[[Batch[T], *Columns], tuple[R, Any]],
+        batch: Batch[T],
+        *columns: *Columns,
+        total: Total,
+        checkpoint: Checkpoint[R] | None = None,
+        watch: Callable[[Batch[T], R], None] | None = None,
+    ) -> R:
+        """As `map`, for a function that also returns a part of the total. Checkpoints keep only the rows."""
+        rows, part = function(batch, *columns)
+        total.value += part
+        return rows
+
     def map_reduce(
         self,
         name: str,
@@ -58,7 +81,8 @@ class Engine:
         *columns: *Columns,
         checkpoint: Checkpoint[tuple[R, Array]] | None = None,
     ) -> tuple[R, Array]:
-        """Likewise, for a function that also returns an array of integers. Those are added up."""
+        """For a short pass whose function also returns an array of integers. Those are added up, and the rows come
+        back with their sum."""
         return function(batch, *columns)
 
     def remember(self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:

@@ -34,11 +34,18 @@ class Partial:
     rows: dict[int, Any]  # by the chunk's index
     total: Any = 0
 
+    def rows_only(self) -> "Partial":
+        return Partial(self.rows)
+
+
+def add_up(parts: Sequence[Partial]) -> Partial:
+    return Partial({}, functools.reduce(operator.add, (part.total for part in parts)))
+
 
 def merge(parts: Sequence[Partial]) -> Partial:
     """The sums are of integers, so their order does not matter."""
     rows = {index: some for part in parts for index, some in part.rows.items()}
-    return Partial(rows, functools.reduce(operator.add, (part.total for part in parts)))
+    return Partial(rows, add_up(parts).total)
 
 
 @dataclass(frozen=True)
@@ -53,20 +60,23 @@ class Pass:
     found: frozenset[str] = frozenset()  # what that folder held at the start
 
     def run(self, chunk: Chunk) -> Partial:
-        result = self._resumed(chunk) if self.checkpoint else self.function(chunk.batch, *chunk.columns)
+        index = chunk.batch.index
+        if (restored := self._restored(chunk)) is not None:
+            return Partial({index: restored})
+        if self.folder and self.needs is None:  # if an item kills this process, the next one must know where to look
+            (self.folder / f"{index}{STARTED}").put(b"")
+        result = self.function(chunk.batch, *chunk.columns)
         rows, total = result if self.reduces else (result, 0)
-        return Partial({chunk.batch.index: rows}, total)
+        if self.folder:
+            write_checkpoint(self.folder / str(index), rows)
+        return Partial({index: rows}, total)
 
-    def _resumed(self, chunk: Chunk) -> Any:
+    def _restored(self, chunk: Chunk) -> Any:
+        if (name := str(chunk.batch.index)) not in self.found:
+            return None
         assert self.checkpoint and self.folder
-        name, is_intact = str(chunk.batch.index), self.checkpoint.is_intact
-        result = read_checkpoint(self.folder / name, self.checkpoint.kind) if name in self.found else None
-        if result is None or (is_intact and not is_intact(chunk.batch, result)):
-            if self.needs is None:  # if an item kills this process, the next one must know where to look
-                (self.folder / f"{name}{STARTED}").put(b"")
-            result = self.function(chunk.batch, *chunk.columns)
-            write_checkpoint(self.folder / name, result)
-        return result
+        rows, is_intact = read_checkpoint(self.folder / name, self.checkpoint.kind), self.checkpoint.is_intact
+        return rows if rows is None or not is_intact or is_intact(chunk.batch, rows) else None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from dfunnel.congeal.canvas import Canvas
+from dfunnel.congeal.canvas import Canvas, Extent
 from dfunnel.congeal.family import Family, is_mirrored, unmirrored
 from dfunnel.congeal.funnel import Funnel
 from dfunnel.congeal.preparation import Preparation
@@ -117,10 +117,14 @@ class TemplateFunnel:
         return Preparation(background=(self.finder or self).describer.background)
 
     @cached_property
-    def canvas(self) -> Canvas:
+    def extent(self) -> Extent:
         objects = [moved(np.linalg.inv(view.to_cells), np.array(view.templates[-1].bounds)) for view in self.views]
-        bounds = as_pairs(np.array(objects)) if self.framing.crop else np.array([[-self.frame.half, self.frame.half]])
-        return Canvas.of(self.frame, bounds, self.framing.size)
+        frame = self.frame
+        return Extent(np.array([-frame.half, frame.half]), as_pairs(np.hstack(objects)), frame.unit, frame.rescales)
+
+    @cached_property
+    def canvas(self) -> Canvas:
+        return self.extent.canvas(self.framing.size, self.framing.crop)
 
     @cached_property
     def _passes(self) -> list[Iteration]:

@@ -26,6 +26,9 @@ class Record:
     summary: Summary = field(default_factory=Summary)
     canvas: list[int] | None = None  # the aligned images' size
     fill: str = Framing.fill
+    interpolation: str = Framing.interpolation
+    extent: dict[str, Any] | None = None  # the fields of an `Extent`, on the aligned images
+    mean_shape: dict[str, list[float]] | None = None  # of a fit's model: each landmark's x and y
     folders: list[str] = field(default_factory=list)  # the names of the images' folder and its parent: see `Catalogue`
     format_version: int = RECORD_VERSION
 
@@ -72,14 +75,22 @@ def _difference(key: str, old: dict[str, Any], new: dict[str, Any]) -> str:
 def finished_record(folder: Location) -> Record:
     record = Record.read(folder)
     if record is None:
-        raise Refusal(f"{folder} is not a run of dfunnel; name the folder that `congeal` or `funnel` wrote")
+        raise Refusal(f"{folder} is not a run of dfunnel; name the folder that a command such as `congeal` wrote")
     require(record.finished, f"{folder} is unfinished; run its command again to resume it")
     return record
 
 
-def aligned_frame(folder: Location) -> tuple[Size, str]:
-    """The size and the fill of a finished run's images."""
+@dataclass(frozen=True)
+class AlignedFrame:
+    """How a finished run's images were resampled."""
+
+    size: Size
+    fill: str
+    interpolation: str
+
+
+def aligned_frame(folder: Location) -> AlignedFrame:
     record = finished_record(folder)
     if record.canvas is None:
         raise Refusal(f"{folder} was written by `{record.job['command']}`, which has no aligned frame")
-    return (record.canvas[0], record.canvas[1]), record.fill
+    return AlignedFrame((record.canvas[0], record.canvas[1]), record.fill, record.interpolation)

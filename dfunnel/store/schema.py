@@ -104,7 +104,7 @@ SETTINGS = Object(
     seed=INT,
     dense=BOOL,
 )
-FRAMING = Object("framing", Framing, size=Maybe(SIZE), crop=BOOL, fill=TEXT)
+FRAMING = Object("framing", Framing, size=Maybe(SIZE), crop=BOOL, fill=TEXT, interpolation=TEXT)
 FIELDS = Numbers("float64", "components, coefficients")
 DENSE_STAGE = Object(
     "dense stage",
@@ -341,7 +341,7 @@ def _funnel_from_1(old: Tree) -> Tree:
         "funnel",
         {"images": old["images"], "views": views, "dense": []},
         settings=_typed("congeal settings", settings, family=settings["transform"], dense=False),
-        framing=_typed("framing", old["framing"]),
+        framing=_typed("framing", old["framing"], interpolation="linear"),
         preparation=_typed("preparation", {"denoise": False, "background": None, "region": None}),
         frame=_typed("frame", funnel["frame"]),
         initialisation=[_coarse_search_from_1(each) for each in funnel["entrance"]],

@@ -11,6 +11,7 @@ import zarr
 
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Size
 from dfunnel.rows import Array, Table
 from dfunnel.store.manifest import METADATA
 from dfunnel.store.scratch import ChunkedArray, unlisted_array
@@ -44,6 +45,11 @@ class StoredDisplacements(Table):
     def step(self) -> float:
         return float(self.array.attrs["step"])
 
+    @property
+    def grid(self) -> tuple[float, Size]:
+        """The step as it is stored, and the columns and rows of nodes."""
+        return self.array.attrs["step"], (self.array.shape[2], self.array.shape[1])
+
     def __getitem__(self, rows: "int | slice | Array") -> Any:
         if not isinstance(rows, int | np.integer):
             return super().__getitem__(rows)
@@ -53,7 +59,7 @@ class StoredDisplacements(Table):
         return _chunk(self.folder, self.metadata, self.opening, index)[offset]
 
 
-def create_warps(folder: Location, rows: int, chunk_size: int, step: int, nodes: tuple[int, int]) -> Any:
+def create_warps(folder: Location, rows: int, chunk_size: int, step: float, nodes: tuple[int, int]) -> Any:
     shape, axes = (rows, nodes[1], nodes[0], 2), ("image", "row", "column", "axis")
     return unlisted_array(
         folder, shape, chunk_size, np.dtype(np.float32), dimension_names=axes, attributes={"step": step}

@@ -48,12 +48,20 @@ def format_for(target: Location, chosen: str | None = None, source: str = "") ->
     return implied if implied in fitting else fitting[0]
 
 
+def _present(landmarks: Landmarks) -> list[str]:
+    return [name for name, (has, _) in _CONTENTS.items() if any(map(has, landmarks.shapes))]
+
+
+def lost_in(landmarks: Landmarks, format: str) -> list[str]:
+    """The kinds of content that it cannot hold."""
+    return [name for name in _present(landmarks) if format not in _CONTENTS[name][1].split()]
+
+
 def losses(landmarks: Landmarks, format: str) -> list[str]:
     """Notes. Refuses if nothing would be left."""
     if format in (coco.FORMAT, landmarks.format):
         return []
-    present = [name for name, (has, _) in _CONTENTS.items() if any(map(has, landmarks.shapes))]
-    lost = [name for name in present if format not in _CONTENTS[name][1].split()]
+    present, lost = _present(landmarks), lost_in(landmarks, format)
     fault = f"{format} cannot hold the {', '.join(lost)}; a .json (COCO) holds everything"
     has_bounds = format == yolo.FORMAT  # which makes a box of any region
     require(has_bounds or {"landmarks", "curves", "boxes"} & {*present} - {*lost}, fault)

@@ -1,0 +1,61 @@
+"""The one pass that writes all of each sample."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from types import GenericAlias
+from typing import Any
+
+import numpy as np
+
+from dfunnel.geometry.warp import Warp
+from dfunnel.images.collection import Collection
+from dfunnel.pipeline.delivery import Written
+from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.session import Session
+from dfunnel.pipeline.warp_writer import WarpWriter
+from dfunnel.results import Alignments
+from dfunnel.rows import Array
+from dfunnel.runtime.batch import Batch
+from dfunnel.runtime.engine import Checkpoint, Total
+from dfunnel.sets.formats import SetWriter
+from dfunnel.sets.layers import Layer
+
+
+@dataclass(frozen=True)
+class Exporter:
+    writer: SetWriter
+    warps: WarpWriter | None  # of a dense set
+
+    def run(
+        self, session: Session, plan: Plan, alignments: Alignments, fields: Array | None, layers: Sequence[Layer]
+    ) -> tuple[Written, ...]:
+        """What each layer wrote for the plan's rows. The other arguments have all the job's."""
+        kind: Any = GenericAlias(tuple, (Written,) * len(layers))
+        checkpoint: Checkpoint[tuple[Written, ...]] | None = None if plan.afresh else Checkpoint(kind, (), self._holds)
+        rows = plan.batch.rows if len(plan) < len(alignments) else slice(None)
+        columns = (None if column is None else column[rows] for column in (alignments, fields, *layers))
+
+        def watch(batch: Batch[Collection], written: tuple[Written, ...]) -> None:
+            session.live.note_faults(batch, alignments[batch.rows].with_faults(written[0].faults))
+
+        task: Callable[..., tuple[tuple[Written, ...], object]] = self._export
+        return session.engine.map_adding(
+            "export", task, plan.batch, *columns, total=plan.moments or Total(), checkpoint=checkpoint, watch=watch
+        )
+
+    def _export(
+        self, batch: Batch[Collection], alignments: Alignments, fields: Array | None, *layers: Layer
+    ) -> tuple[tuple[Written, ...], object]:
+        if (grids := alignments.warps.displacements) is not None:  # once, for all the layers
+            made = np.array([grids[row] for row in range(len(batch))])
+            alignments = replace(alignments, warps=Warp(alignments.matrices, made, alignments.warps.step))
+        first, *others = self.writer.write(
+            batch, alignments, fields, (replace(layers[0], images=batch.items), *layers[1:])
+        )
+        if self.warps:
+            self.warps.write(batch, first.names, alignments.with_faults(first.faults))
+        first, moments = first.split()
+        return (first, *others), moments
+
+    def _holds(self, batch: Batch[Collection], written: tuple[Written, ...]) -> bool:
+        return self.writer.holds(batch, written) and (not self.warps or self.warps.holds(batch, written[0]))

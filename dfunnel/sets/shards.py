@@ -1,0 +1,93 @@
+"""A set as WebDataset shards: plain tar files, in which a sample's members lie together and share a name."""
+
+import heapq
+import io
+import json
+import posixpath
+import tarfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+
+from dfunnel.files.location import Location
+from dfunnel.geometry.matrices import Size
+from dfunnel.images.collection import Collection
+from dfunnel.pipeline.delivery import Written
+from dfunnel.pipeline.resampler import Resampler, from_own_pixels
+from dfunnel.pipeline.writers import Data, checksum_of, rendered
+from dfunnel.results import Alignments
+from dfunnel.rows import Array
+from dfunnel.runtime.batch import Batch, power_of_two_within
+from dfunnel.sets.fields import as_documents
+from dfunnel.sets.formats import SetWriter
+from dfunnel.sets.layers import Layer
+
+SHARDS = 8  # at least, so that each of a loader's workers has one
+MOST_SAMPLES = 2048  # in a shard, which is one task's work
+MOST_PIXELS = 500e6  # likewise: some hundred megabytes
+
+
+def shard_size(samples: int, size: Size) -> int:
+    """It does not depend on the workers, so neither do the shards."""
+    return power_of_two_within(min(samples / SHARDS, MOST_SAMPLES, MOST_PIXELS / (size[0] * size[1])))
+
+
+def shard_name(index: int) -> str:
+    return f"shard-{index:06}.tar"
+
+
+def sample_key(row: int) -> str:
+    """Files' own names will not do, since a key ends at the first dot."""
+    return f"{row:09}"
+
+
+@dataclass(frozen=True)
+class ShardWriter(SetWriter):
+    """A shard to a chunk."""
+
+    folder: Location
+    resamplers: dict[str, Resampler]  # by the layers' names
+
+    def write(
+        self, batch: Batch[Collection], alignments: Alignments, fields: Array | None, layers: Sequence[Layer]
+    ) -> list[Written]:
+        assert fields is not None
+        written = [Written.nothing(layer.names, alignments) for layer in layers]
+        moments = [resampler.moments(batch) for resampler in self.resamplers.values()]
+        documents = as_documents(fields)
+
+        def members(at: int, name: str) -> Iterator[tuple[int, int, str, Data]]:
+            layer, render = layers[at], partial(self.resamplers[name].encoded, moments[at])
+            for row, (data,) in rendered(render, layer.images, alignments, written[at]):
+                yield row, at, f".{name}" * bool(at) + posixpath.splitext(layer.names[row])[1].lower(), data
+
+        streams = heapq.merge(*(members(at, name) for at, name in enumerate(self.resamplers)))
+        with (self.folder / shard_name(batch.index)).writing() as file, tarfile.open(fileobj=file, mode="w") as tar:
+            for row, group in groupby(streams, itemgetter(0)):
+                sample = {ending: data for _, _, ending, data in group}
+                if written[0].faults[row]:
+                    continue
+                if (written[0].sizes[row] != alignments.sizes[row]).any():
+                    own = from_own_pixels(alignments[row : row + 1], written[0].sizes[row : row + 1])
+                    documents[row]["matrix"] = own.matrices[0].tolist()
+                for ending, data in (sample | {".json": json.dumps(documents[row]).encode()}).items():
+                    member = tarfile.TarInfo(sample_key(batch.rows[row]) + ending)
+                    member.size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
+        return [replace(each, moments=own) for each, own in zip(written, moments, strict=True)]
+
+    def holds(self, batch: Batch[Collection], written: Sequence[Written]) -> bool:
+        """After a power cut, a disk may keep a file's name but not its contents."""
+        shard = self.folder / shard_name(batch.index)
+        if not (shard.exists() and shard.is_local):
+            return shard.exists()
+        is_sample = written[0].checksums >= 0
+        wanted = sorted(checksum for each in written for checksum in each.checksums[is_sample] if checksum >= 0)
+        try:
+            with tarfile.open(shard.path, "r:") as tar:
+                files = (tar.extractfile(member) for member in tar if not member.name.endswith(".json"))
+                return sorted(checksum_of([file.read()]) for file in files if file) == wanted
+        except tarfile.TarError:
+            return False
