@@ -8,6 +8,7 @@ from dfunnel.geometry.matrices import (
     MIRROR,
     angle_of,
     fit_similarity,
+    fitting,
     move,
     pixel_centres,
     resizing,
@@ -92,8 +93,9 @@ def test_pixels_follow_a_warp_as_points_do(seed, scale):
     expected = warp.inverse(pixel_centres((80, 64))).reshape(64, 80, 2)
     np.testing.assert_allclose(warp_image(Raster(places), warp, (80, 64), "black").raster.pixels, expected, atol=0.1)
     np.testing.assert_allclose(warp_labels(Raster(places), warp, (80, 64), "black").raster.pixels, expected, atol=0.51)
-    image = WorkingImage(places, np.eye(3), np.array([0, 0, 600, 600]), (600, 600))
-    np.testing.assert_allclose(image.aligned(warp, np.eye(3), (80, 64)), expected, atol=0.15)
+    to_copy, size = fitting((80, 64), 50)
+    expected = warp.inverse(move(np.linalg.inv(to_copy), pixel_centres(size)))
+    np.testing.assert_allclose(warp.resized(to_copy, size).inverse(pixel_centres(size)), expected, atol=0.1 / scale)
 
 
 @given(st.integers(0, 1000), st.integers(3, 12), st.integers(3, 12))

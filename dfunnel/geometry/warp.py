@@ -1,7 +1,7 @@
 """How an original lies in the aligned frame."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -69,25 +69,27 @@ class Warp(Table):
         if self.displacements is None:
             return Warp(back)
         step = max(self.step / REFINEMENT / float(self.scale), max(size) / MAX_NODES, 1)
-        counts = math.ceil(size[0] / step) + 1, math.ceil(size[1] / step) + 1
-        nodes = pixel_centres(counts) * step
-        shifts = move(back, self.forward(nodes)) - nodes
-        return Warp(back, shifts.reshape(counts[1], counts[0], 2).astype(np.float32), step)
+        return _sampled(back, self.forward, size, step)
+
+    def resized(self, to_copy: Array, size: Size) -> "Warp":
+        """The one warp that makes a resized copy of the aligned image, of this size."""
+        matrix = (to_copy @ square(self.matrix))[:2]
+        if self.displacements is None:
+            return Warp(matrix)
+        step, from_copy = max(self.step / REFINEMENT * float(scale_of(to_copy)), 1), np.linalg.inv(to_copy)
+        return _sampled(matrix, lambda nodes: self.inverse(move(from_copy, nodes)), size, step)
 
     def of_copy(self, to_original: Array) -> "Warp":
         """The warp that does the same to a cut or resized copy of the original."""
         return replace(self, matrix=self.matrix @ to_original)
 
-    def places(self, size: Size, to_aligned: Array | None = None) -> tuple[Array, Array]:
-        """The x and the y in the original of each pixel of the aligned image, or of a copy with this matrix to that."""
-        to_aligned = np.eye(3) if to_aligned is None else to_aligned
+    def places(self, size: Size) -> tuple[Array, Array]:
+        """The x and the y in the original of each pixel of the aligned image."""
         back, flags = np.linalg.inv(square(self.matrix)), cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        shifts, plain = np.moveaxis(self.displacements @ back[:2, :2].T, 2, 0), (back @ to_aligned).astype(np.float32)
+        shifts, plain = np.moveaxis(self.displacements @ back[:2, :2].T, 2, 0), back.astype(np.float32)
         across, down = np.arange(size[0], dtype=np.float32), np.arange(size[1], dtype=np.float32)[:, None]
         x, y = (
-            cv2.warpAffine(
-                shift.astype(np.float32), to_aligned[:2] / self.step, size, None, flags, cv2.BORDER_REPLICATE
-            )
+            cv2.warpAffine(shift.astype(np.float32), np.eye(2, 3) / self.step, size, None, flags, cv2.BORDER_REPLICATE)
             + (row[0] * across + row[2] + row[1] * down)
             for shift, row in zip(shifts, plain, strict=False)
         )
@@ -116,3 +118,11 @@ class Warp(Table):
         first, across = top * columns + left, x - left
         above, below = (grid[at] + across * (grid[at + 1] - grid[at]) for at in (first, first + columns))
         return np.asarray(above + (y - top) * (below - above))
+
+
+def _sampled(matrix: Array, inverse: Callable[[Array], Array], size: Size, step: float) -> Warp:
+    """The warp with this matrix whose `inverse` is that function, at nodes that cover an image of this size."""
+    counts = math.ceil(size[0] / step) + 1, math.ceil(size[1] / step) + 1
+    nodes = pixel_centres(counts) * step
+    shifts = move(matrix, inverse(nodes)) - nodes
+    return Warp(matrix, shifts.reshape(counts[1], counts[0], 2).astype(np.float32), step)

@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 
 from dfunnel.geometry.downsample import downsample
-from dfunnel.geometry.matrices import Size, scale_of, square
-from dfunnel.geometry.warp import Warp
+from dfunnel.geometry.matrices import Size
 from dfunnel.rows import Array
 
 ALIAS_LIMIT = 1.5  # source pixels to an output pixel, up to which bilinear sampling aliases too little to matter
@@ -62,14 +61,6 @@ class WorkingImage:
         pixels, from_original = self._reduced(math.sqrt(abs(a * d - b * c)))
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(pixels, from_original.dot(to_original), size, out, flags, cv2.BORDER_REPLICATE)
-
-    def aligned(self, warp: Warp, from_aligned: Array, size: Size) -> Array:
-        """Likewise, a resized copy of the aligned image. `from_aligned` leads to the copy's pixels."""
-        if warp.displacements is None:
-            return self.resample(np.linalg.inv(from_aligned @ square(warp.matrix)), size)
-        pixels, from_original = self._reduced(float(1 / (warp.scale * scale_of(from_aligned))))
-        places = warp.of_copy(np.linalg.inv(square(from_original))).places(size, np.linalg.inv(from_aligned))
-        return cv2.remap(pixels, *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
     def remap(self, mesh: Array, step: int, scale: float) -> Array:
         """Likewise, with `step` × `step` pixels round each (x, y) of a mesh, about `scale` of the original's apart."""

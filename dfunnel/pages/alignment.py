@@ -30,15 +30,17 @@ PATCH_IMAGES = 12  # whose best match for a cluster is averaged into its patch
 
 
 def alignment_page(
-    findings: Findings, alignments: Alignments, funnel: AnyFunnel, traces: list[Trace], means: Array
+    findings: Findings, alignments: Alignments, funnel: AnyFunnel, traces: list[Trace], means: Array, counts: Array
 ) -> str:
+    """`means` are (views, before and after, height, width, 3), and of `counts` images in each view."""
     views = [
         {"count": np.count_nonzero(alignments.view == number), "before": means[number, 0], "after": means[number, 1]}
+        | {"averaged": counts[number]}
         | _maps(funnel.views[number], traces[number] if traces else None)
         | {"shapes": _shape_strips(funnel, number, means[number, 1]) if funnel.dense else []}
         for number in range(len(funnel.views))
     ]
-    return report("alignment.html", findings, views=views)
+    return report("alignment.html", findings, views=views, fill=funnel.framing.fill)
 
 
 def template_picture(template: Template) -> Array:

@@ -8,18 +8,21 @@ import numpy as np
 from dfunnel.ftsm.fit import FitStates
 from dfunnel.ftsm.model import LandmarkModel
 from dfunnel.ftsm.texture import model_image, normalised_images
-from dfunnel.geometry.matrices import as_pairs, move
+from dfunnel.geometry.matrices import as_pairs
 from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.pages import figures
+from dfunnel.images.original import Original
 from dfunnel.pages.page import Findings, report
+from dfunnel.pages.tiles import Tile, are_outside
+from dfunnel.results import OK, Fits
 from dfunnel.rows import Array
 
-SIDE, ZOOM = 220, 2
+ZOOM = 2
 SHOWN_POSES, SHOWN_TEXTURES = 4, 8
 
 
-def fit_page(findings: Findings, model: LandmarkModel, stories: list[dict[str, Any]]) -> str:
-    return report("fit.html", findings, stories=stories, **model_pictures(model))
+def fit_page(findings: Findings, fits: Fits, model: LandmarkModel, stories: list[dict[str, Any]]) -> str:
+    outside = {row: int(are_outside(fits.landmarks[row], fits.sizes[row]).sum()) for row in findings.tiles}
+    return report("fit.html", findings, stories=stories, outside=outside, **model_pictures(model))
 
 
 def model_pictures(model: LandmarkModel) -> dict[str, Any]:
@@ -38,20 +41,20 @@ def pose_strip(model: LandmarkModel, component: int) -> list[Array]:
     return [model_image(model.pose, model.texture, alpha, unit * amount, ZOOM) for amount in range(-2, 3)]
 
 
-def landmark_tile(image: WorkingImage, points: Array, around: Array | None = None) -> Array:
+def landmark_tile(original: Original, points: Array, status: str) -> Array:
+    """The points of a fit that failed say nothing of where the object is."""
     points = points[np.isfinite(points[:, 0])]
-    tile, to_tile = figures.round_points(image, points if around is None else around, 0.25, SIDE)
-    return figures.marked(tile, move(to_tile, points))
+    return (Tile.round(original, points) if status == OK else Tile.whole(original)).marked(points).pixels
 
 
-def story(model: LandmarkModel, image: WorkingImage, states: list[FitStates]) -> dict[str, Any]:
+def story(model: LandmarkModel, original: Original, image: WorkingImage, states: list[FitStates]) -> dict[str, Any]:
     """One fit: its start and its accepted steps, and the model's account of where it ended."""
     last = states[-1]
-    around = as_pairs(last.shapes[0])
+    tile = Tile.round(original, as_pairs(last.shapes[0]))
     return {
         "steps": [
             (
-                landmark_tile(image, as_pairs(state.shapes[0]), around),
+                tile.marked(as_pairs(state.shapes[0])).pixels,
                 f"{f'Step {step}' if step else 'Start'}: S = {state.s[0]:.2f}",
             )
             for step, state in enumerate(states)

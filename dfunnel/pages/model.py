@@ -7,12 +7,13 @@ import numpy as np
 
 from dfunnel.annotations.model_tables import Validation
 from dfunnel.ftsm.model import LandmarkModel
-from dfunnel.geometry.matrices import as_pairs, move
-from dfunnel.geometry.working_image import WorkingImage
-from dfunnel.pages import figures
-from dfunnel.pages.fit import SIDE, model_pictures
+from dfunnel.geometry.matrices import as_pairs
+from dfunnel.images.original import Original
+from dfunnel.pages.fit import model_pictures
 from dfunnel.pages.page import LISTED, TYPICAL, WORST, name_of, titled
-from dfunnel.results import Summary
+from dfunnel.pages.run import Run
+from dfunnel.pages.tiles import Tile
+from dfunnel.results import MAX_ERROR, Summary
 from dfunnel.rows import Array
 
 
@@ -25,17 +26,17 @@ def choose_shown(validation: Validation) -> dict[str, Array]:
     return {"Worst": worst, "Typical": rest[max(0, len(order) // 2 - len(worst) - TYPICAL // 2) :][:TYPICAL]}
 
 
-def example_tile(image: WorkingImage, marked: Array, fitted: Array) -> Array:
-    """The marks, each with a line to where it was fitted."""
+def example_tile(original: Original, marked: Array, fitted: Array, error: float) -> Array:
+    """The marks, each with a line to where it was fitted. A fit that failed is shown on its whole image."""
     known = np.isfinite(marked)
-    tile, to_tile = figures.round_points(image, as_pairs(marked[known]), 0.25, SIDE)
-    starts, ends = (
-        move(to_tile, as_pairs(each[known])) for each in (marked, np.where(np.isnan(fitted), marked, fitted))
-    )
-    return figures.marked(figures.joined(tile, starts, ends), starts)
+    starts, ends = as_pairs(marked[known]), as_pairs(np.where(np.isnan(fitted), marked, fitted)[known])
+    tile = Tile.whole(original) if error >= 100 * MAX_ERROR else Tile.round(original, starts)
+    return tile.joined(starts, ends).marked(starts).pixels
 
 
-def model_page(model: LandmarkModel, validation: Validation, tiles: Mapping[int, Array], summary: Summary) -> str:
+def model_page(
+    model: LandmarkModel, validation: Validation, tiles: Mapping[int, Array], summary: Summary, run: Run
+) -> str:
     def entry(row: int) -> dict[str, Any]:
         name, error = name_of(validation.examples.images, row), validation.errors[row]
         return {"name": name, "tile": tiles.get(row), "error": error, "reason": validation.reasons[row]}
@@ -43,6 +44,8 @@ def model_page(model: LandmarkModel, validation: Validation, tiles: Mapping[int,
     return titled(
         "model.html",
         summary,
+        run,
+        limit=100 * MAX_ERROR,
         figures=validation.figures,
         galleries={title: list(map(entry, rows.tolist())) for title, rows in choose_shown(validation).items()},
         suspects=list(map(entry, validation.suspects[:LISTED].tolist())),

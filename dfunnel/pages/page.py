@@ -2,8 +2,6 @@
 
 import functools
 import platform
-import shlex
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -19,10 +17,11 @@ from dfunnel.files.names import WHOLE
 from dfunnel.images.collection import Collection
 from dfunnel.pages.charts import quality_chart
 from dfunnel.pages.figures import uri
+from dfunnel.pages.run import Run
 from dfunnel.pages.summary import sentences
-from dfunnel.results import OK, POOR, Results, Summary
+from dfunnel.results import FEW_OK, MAX_ERROR, OK, POOR, Results, Summary
 from dfunnel.rows import Array
-from dfunnel.text import printable, redact
+from dfunnel.text import printable
 from dfunnel.version import __version__
 
 WORST, TYPICAL, BEST = 18, 6, 6  # images shown: whole rows of the page
@@ -60,6 +59,7 @@ class Findings:
     results: Results
     tiles: Mapping[int, tuple[Array, ...]]  # pictures of the rows that `choose_examples` chose
     summary: Summary
+    run: Run
 
 
 def report(template: str, findings: Findings, **values: Any) -> str:
@@ -67,12 +67,13 @@ def report(template: str, findings: Findings, **values: Any) -> str:
 
     def entry(row: int) -> dict[str, Any]:
         verdict = {"status": results.status[row], "reason": results.reason[row], "quality": results.quality[row]}
-        return {"name": name_of(images, row), "tiles": findings.tiles.get(row, ()), **verdict}
+        return {"row": row, "name": name_of(images, row), "tiles": findings.tiles.get(row, ()), **verdict}
 
     unreadable, poor = np.flatnonzero(~results.readable), np.flatnonzero(results.status == POOR)
     return titled(
         template,
         summary,
+        findings.run,
         galleries={
             title: [entry(row) for row in rows.tolist()]
             for title, rows in choose_examples(results).items()
@@ -81,21 +82,38 @@ def report(template: str, findings: Findings, **values: Any) -> str:
         failures=[entry(row) for row in (*unreadable[:LISTED], *poor[results.quality[poor].argsort()[:LISTED]])],
         failed=len(unreadable) + len(poor),
         histogram=quality_chart(results),
+        median=np.median(results.quality[results.readable]),
         **values,
     )
 
 
-def titled(template: str, summary: Summary, **values: Any) -> str:
-    """A page that begins with the summary, and ends with how it was made."""
+def titled(template: str, summary: Summary, run: Run, **values: Any) -> str:
+    """A page that begins with the verdict, and ends with how it was made."""
     libraries = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, cv2, numba, dask, zarr))
+    (first, *rest), (verdict, has_failed) = sentences(summary), _verdict(summary)
     return render(
         template,
-        summary=sentences(summary),
-        worked=summary.worked,
-        command=shlex.join(["dfunnel", *map(redact, sys.argv[1:])]),
+        run=run,
+        summary=[f"{verdict} {first}".strip(), *rest],
+        outcome="failed" if has_failed else "worked" if summary.worked else "doubtful",
         versions=f"dfunnel {__version__}, Python {platform.python_version()}, {libraries}",
         **values,
     )
+
+
+def _verdict(summary: Summary) -> tuple[str, bool]:
+    """The words that go before the summary, and whether the job failed. An alignment's summary has its own."""
+    if summary.aligned is not None:
+        return "", not summary.is_aligned
+    if not summary.landmarks:
+        if summary.counts[OK] < FEW_OK * (summary.counts[OK] + summary.counts[POOR]):
+            return "Not fitted.", True
+        return "Fitted." if summary.worked else "Partly fitted.", False
+    if summary.error is None:
+        return "Trained, but not measured.", False
+    if summary.error >= 100 * MAX_ERROR:
+        return "Not usable.", True
+    return "Trained." if summary.worked else "Trained, with examples to check.", False
 
 
 def name_of(images: Collection, row: int) -> str:
