@@ -69,7 +69,9 @@ class CongealJob(Job[Learned, Alignments]):
             files = model_files(FUNNEL, model.funnel)
             session.output.write({f"{FUNNEL_FOLDER}/{name}": data for name, data in files.items()})
         notes = [*self.listing.notes, *model.notes]
-        return publish_funnelled(session, model.funnel, plan, results, self.options, notes, model.advice, model.choice)
+        return publish_funnelled(
+            session, model.funnel, plan, results, self.options, self.listing.source, notes, model.advice, model.choice
+        )
 
     @property
     def _is_dino(self) -> bool:

@@ -31,6 +31,7 @@ from dfunnel.images.encode import encode
 from dfunnel.images.listing import Listing
 from dfunnel.images.original import Original
 from dfunnel.images.raster import Raster
+from dfunnel.pages.run import Run
 from dfunnel.pipeline.delivery import deliver
 from dfunnel.pipeline.fitting import Found, use_network
 from dfunnel.pipeline.job import Job, with_contents
@@ -151,7 +152,8 @@ class FitJob(Job[LandmarkModel, Fits]):
         summary = summarise(images, results, [*self.listing.notes, *export.notes(formats)])
         output.record.mean_shape = dict(zip(model.names, as_pairs(model.pose.prototype).tolist(), strict=True))
         if not output.keeps(REPORT):
-            output.write({REPORT: fit_report(session.engine, model, images, results, summary)})
+            run = Run.of(output, self.listing.source, [LANDMARKS, PARAMETERS, *plan.folders])
+            output.write({REPORT: fit_report(session.engine, model, images, results, summary, run)})
         for name in formats:
             landmarks = export.landmarks(name)
             files = encode_landmarks(output.folder / EXPORT_NAMES[name], landmarks, name, output.is_caseless)

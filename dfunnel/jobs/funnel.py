@@ -59,4 +59,4 @@ class FunnelJob(Job[AnyFunnel, Alignments]):
         return funnel_all(session, model, plan, self.options, None, self.weights)
 
     def publish(self, session: Session, model: AnyFunnel, plan: Plan, results: Alignments) -> Summary:
-        return publish_funnelled(session, model, plan, results, self.options, self.listing.notes)
+        return publish_funnelled(session, model, plan, results, self.options, self.listing.source, self.listing.notes)

@@ -17,6 +17,7 @@ from dfunnel.ftsm.shapes import with_gaps_filled
 from dfunnel.ftsm.validation import FOLDS, folds_of
 from dfunnel.geometry.matrices import as_complex
 from dfunnel.images.listing import Listing
+from dfunnel.pages.run import Run
 from dfunnel.pipeline.examples import Survey, outside, put_right
 from dfunnel.pipeline.job import Job, with_contents
 from dfunnel.pipeline.learning import scratch_bytes
@@ -151,9 +152,10 @@ class TrainJob(Job[Trained, Results]):
                 [str(validation.examples.images.keys[row]), validation.reasons[row]] for row in suspects[:NAMED_FAULTS]
             ],
         )
+        run = Run.of(output, self.listing.source, [EXAMPLES, VALIDATION, SUMMARY])
         tables = validation.tables() | {
             SUMMARY: json.dumps(model.figures, indent=1).encode(),
-            REPORT: model_report(session.engine, model.model, validation, summary),
+            REPORT: model_report(session.engine, model.model, validation, summary, run),
         }
         output.write({name: data for name, data in tables.items() if not output.keeps(name)})
         return summary

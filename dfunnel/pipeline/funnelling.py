@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from dfunnel.annotations.transforms import TRANSFORMS
 from dfunnel.congeal.background import Overlay, Scene
 from dfunnel.congeal.coarse_search import Placements
 from dfunnel.congeal.funnel import Funnel
 from dfunnel.dense.funnel import node_grid
+from dfunnel.files.location import Location
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.images.collection import Collection
 from dfunnel.images.original import Original
 from dfunnel.images.reading import ImageInfo, read_each, read_working_images
+from dfunnel.pages.run import Run
 from dfunnel.pipeline.aligned_output import deliver_aligned, plan_aligned, publish_aligned
 from dfunnel.pipeline.delivery import as_given
 from dfunnel.pipeline.dense import with_fields
@@ -160,6 +163,7 @@ def publish_funnelled(
     plan: Plan,
     alignments: Alignments,
     options: ImageOptions,
+    source: Location | None,
     notes: Sequence[str],
     advice: Sequence[str] = (),
     choice: str = "",
@@ -176,7 +180,8 @@ def publish_funnelled(
     if not output.keeps(SUMMARY):
         output.write({SUMMARY: summary_json(summary)})
     if not (output.keeps(REPORT) and output.keeps(MEAN)):
-        files = alignment_report(session.engine, funnel, plan.images, alignments, traces, summary)
+        run = Run.of(output, source, [TRANSFORMS, SUMMARY, MEAN, *plan.folders])
+        files = alignment_report(session.engine, funnel, plan.images, alignments, traces, summary, run)
         output.write({name: data for name, data in files.items() if not output.keeps(name)})
     return summary
 
