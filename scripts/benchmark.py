@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -39,6 +40,7 @@ from dfunnel import cartoons
 from dfunnel.annotations.landmarks import Kind, Landmarks, Shape, read_landmarks, write_landmarks
 from dfunnel.features.dino import Network
 from dfunnel.files.location import Location
+from dfunnel.settings import SET_FORMATS
 from dfunnel.store.runs import read_run
 
 WILD = DATA / "wild"
@@ -159,18 +161,30 @@ def photographs(folder: Path) -> None:
 
 
 def writing(folder: Path) -> None:
-    """CPU for each further aligned image, over that of a bare loop; both on one thread."""
-    counts, one, costs = (1000, 7000), ("--workers", 1), []
-    plain, written = (
-        further(folder, FACES, counts, "funnel", funnel(folder), ..., *one, *extra) for extra in (["--no-images"], [])
-    )
-    for count in counts:
-        images = linked(folder / f"faces-images-{count}", FACES, count)
-        dfunnel("funnel", funnel(folder), images, "--no-images", out=folder / "twin")
-        costs.append(dfunnel("apply", folder / "twin", images, *one, out=folder / "out", repeats=2).cpu)
-    row("the bare loop, ms", 1000 * (floor := bare_loop(FACES, folder / "bare")))
-    row("writing in funnel", (written - plain) / floor)
-    row("apply", (costs[1] - costs[0]) / (counts[1] - counts[0]) / floor)
+    """CPU for each further aligned image, over that of a bare loop; both on one thread. The median of five rounds."""
+    counts, ratios = (1000, 7000), defaultdict[str, list[float]](list)
+    inputs = [shifted(folder / f"shifted-faces-{count}", FACES, count) for count in counts]
+    twins = [folder / f"twin-{count}" for count in counts]
+    for twin, images in zip(twins, inputs, strict=True):
+        dfunnel("funnel", funnel(folder), images, "--no-images", out=twin)
+
+    def each(command: str, runs: list[Path], *options: str) -> float:
+        pairs = zip(runs, inputs, strict=True)
+        few, many = (dfunnel(command, *pair, "--workers", 1, *options, out=folder / "out").cpu for pair in pairs)
+        return (many - few) / (counts[1] - counts[0])
+
+    funnels = [funnel(folder)] * 2
+    for _ in range(5):
+        floor = bare_loop(inputs[0], folder / "bare")
+        costs = {"writing in funnel": each("funnel", funnels) - each("funnel", funnels, "--no-images")}
+        costs["apply"] = each("apply", twins)
+        costs |= {f"export, {name}": each("export", twins, "--keep", "all", "--format", name) for name in SET_FORMATS}
+        floor = (floor + bare_loop(inputs[0], folder / "bare")) / 2
+        ratios["the bare loop, ms"].append(1000 * floor)
+        for name, cost in costs.items():
+            ratios[name].append(cost / floor)
+    for name, values in ratios.items():
+        row(name, float(np.median(values)), f"{min(values):.2f} to {max(values):.2f}")
 
 
 def growth(folder: Path) -> None:

@@ -95,7 +95,7 @@ def test_pixels_follow_a_warp_as_points_do(seed, scale):
     np.testing.assert_allclose(warp_labels(Raster(places), warp, (80, 64), "black").raster.pixels, expected, atol=0.51)
     to_copy, size = fitting((80, 64), 50)
     expected = warp.inverse(move(np.linalg.inv(to_copy), pixel_centres(size)))
-    np.testing.assert_allclose(warp.resized(to_copy, size).inverse(pixel_centres(size)), expected, atol=0.1 / scale)
+    np.testing.assert_allclose(warp.reframed(to_copy, size).inverse(pixel_centres(size)), expected, atol=0.1 / scale)
 
 
 @given(st.integers(0, 1000), st.integers(3, 12), st.integers(3, 12))

@@ -12,6 +12,7 @@ from dfunnel.dense.shapes import ShapeModel
 from dfunnel.dense.stage import Patches, Stage
 from dfunnel.geometry.frame import SPAN, Grid
 from dfunnel.geometry.matrices import Size, scale_of, similarity
+from dfunnel.geometry.warp import nodes_over
 from dfunnel.rows import Array
 
 NODES = 42  # at most, along the side of a square image: two to the shortest cosine's half wave, and 15 kB
@@ -53,4 +54,4 @@ class DenseFunnel:
 def node_grid(size: Size) -> tuple[int, Size]:
     """The pixels between nodes, and the columns and rows of nodes that cover an aligned image."""
     step = math.ceil(max(math.sqrt(size[0] * size[1]) / NODES, max(size) / NODES**2 * 4))
-    return step, (max(2, math.ceil((size[0] - 1) / step) + 1), max(2, math.ceil((size[1] - 1) / step) + 1))
+    return step, nodes_over(size, step)

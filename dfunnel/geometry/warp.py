@@ -71,13 +71,13 @@ class Warp(Table):
         step = max(self.step / REFINEMENT / float(self.scale), max(size) / MAX_NODES, 1)
         return _sampled(back, self.forward, size, step)
 
-    def resized(self, to_copy: Array, size: Size) -> "Warp":
-        """The one warp that makes a resized copy of the aligned image, of this size."""
-        matrix = (to_copy @ square(self.matrix))[:2]
+    def reframed(self, to_new: Array, size: Size, step: float | None = None) -> "Warp":
+        """The one warp that goes on from the aligned image into another frame, of this size."""
+        matrix, to_old = (to_new @ square(self.matrix))[:2], np.linalg.inv(to_new)
         if self.displacements is None:
             return Warp(matrix)
-        step, from_copy = max(self.step / REFINEMENT * float(scale_of(to_copy)), 1), np.linalg.inv(to_copy)
-        return _sampled(matrix, lambda nodes: self.inverse(move(from_copy, nodes)), size, step)
+        step = step or max(self.step / REFINEMENT * float(scale_of(to_new)), 1)
+        return _sampled(matrix, lambda nodes: self.inverse(move(to_old, nodes)), size, step)
 
     def of_copy(self, to_original: Array) -> "Warp":
         """The warp that does the same to a cut or resized copy of the original."""
@@ -120,9 +120,14 @@ class Warp(Table):
         return np.asarray(above + (y - top) * (below - above))
 
 
+def nodes_over(size: Size, step: float) -> Size:
+    """The columns and rows of a grid that covers an image."""
+    return max(2, math.ceil((size[0] - 1) / step) + 1), max(2, math.ceil((size[1] - 1) / step) + 1)
+
+
 def _sampled(matrix: Array, inverse: Callable[[Array], Array], size: Size, step: float) -> Warp:
     """The warp with this matrix whose `inverse` is that function, at nodes that cover an image of this size."""
-    counts = math.ceil(size[0] / step) + 1, math.ceil(size[1] / step) + 1
+    counts = nodes_over(size, step)
     nodes = pixel_centres(counts) * step
     shifts = move(matrix, inverse(nodes)) - nodes
     return Warp(matrix, shifts.reshape(counts[1], counts[0], 2).astype(np.float32), step)

@@ -71,6 +71,11 @@ def warp_image(raster: Raster, warp: Warp, size: Size, fill: str, interpolation:
     return Resampled(raster.with_pixels(pixels), coverage)
 
 
+def on_screen(fill: str) -> str:
+    """The fill that stands for it in a picture of bytes."""
+    return "black" if fill == "nan" else fill
+
+
 def floats_for(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The smallest that lose nothing of this type."""
     return np.result_type(dtype, np.float32)

@@ -11,7 +11,7 @@ from dfunnel.geometry.warp import Warp
 from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.original import Original
 from dfunnel.images.raster import Raster
-from dfunnel.images.resample import warp_image
+from dfunnel.images.resample import on_screen, warp_image
 from dfunnel.rows import Array
 
 SIDE = 240  # pixels, of a tile with landmarks
@@ -101,7 +101,8 @@ def read_part(original: Original, bounds: Array, budget: float) -> WorkingImage:
 
 def aligned_copy(image: WorkingImage, warp: Warp, size: Size, fill: str) -> Array:
     """Resampled as the saved images are. `warp` leads from the original to the copy."""
-    return warp_image(Raster(image.pixels), warp.of_copy(np.linalg.inv(image.from_original)), size, fill).pixels
+    from_image = warp.of_copy(np.linalg.inv(image.from_original))
+    return warp_image(Raster(image.pixels), from_image, size, on_screen(fill)).raster.pixels
 
 
 def _fine(points: Array) -> Array:

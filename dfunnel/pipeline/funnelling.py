@@ -25,7 +25,7 @@ from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.reports import MEAN, REPORT, alignment_report
 from dfunnel.pipeline.resampler import Resampler
 from dfunnel.pipeline.session import Session
-from dfunnel.pipeline.statistics import plan_statistics
+from dfunnel.pipeline.statistics import STATISTICS, plan_statistics
 from dfunnel.pipeline.stored_images import WorkingImageStore
 from dfunnel.pipeline.summary import SUMMARY, require_readable, summarise, summary_json
 from dfunnel.results import BLANK, OK, Alignments, Summary
@@ -180,7 +180,7 @@ def publish_funnelled(
     if not output.keeps(SUMMARY):
         output.write({SUMMARY: summary_json(summary)})
     if not (output.keeps(REPORT) and output.keeps(MEAN)):
-        run = Run.of(output, source, [TRANSFORMS, SUMMARY, MEAN, *plan.folders])
+        run = Run.of(output, source, [TRANSFORMS, SUMMARY, MEAN, *plan.folders, *STATISTICS * options.write])
         files = alignment_report(session.engine, funnel, plan.images, alignments, traces, summary, run)
         output.write({name: data for name, data in files.items() if not output.keeps(name)})
     return summary

@@ -114,10 +114,10 @@ def _previews(
         if averaged[row]:
             covering = image.with_pixels(cv2.cvtColor(image.pixels, cv2.COLOR_RGB2RGBA))
             for total, each in zip(sums[np.clip(alignments.view[row], 0, views - 1)], (as_framed, warp), strict=True):
-                total += aligned_copy(covering, each.resized(to_mean, size), size, "black")
+                total += aligned_copy(covering, each.reframed(to_mean, size), size, "black")
         if shown[row]:
             before = Tile.of(image, square_round(points, 0.02), TILE).framed(outline).pixels
-            tiles[row] = before, aligned_copy(image, warp.resized(to_tile, tile_size), tile_size, fill)
+            tiles[row] = before, aligned_copy(image, warp.reframed(to_tile, tile_size), tile_size, fill)
     return _Previews(tiles, averaged & is_read), sums
 
 

@@ -11,6 +11,7 @@ from dfunnel.images.collection import Collection
 from dfunnel.images.metadata import SAME_SCALE, Metadata, moved_pixel_sizes
 from dfunnel.images.raster import Raster
 from dfunnel.images.reading import Headers
+from dfunnel.images.resample import floats_for
 from dfunnel.results import Alignments
 
 STACK = "aligned.tiff"
@@ -25,8 +26,9 @@ def write_stack(file: Location, array: Any, images: Collection, alignments: Alig
     if len(rows):
         first = next(images[rows[:1]].originals()).raster().direct()
         metadata = first.metadata.moved(alignments.matrices[rows[0]])
-        if (first.channels, first.pixels.dtype) == (like.channels, array.dtype):
+        if first.channels == like.channels and array.dtype in (first.pixels.dtype, floats_for(first.pixels.dtype)):
             like = replace(like, alpha=first.alpha, profile=first.profile)
+            metadata = replace(metadata, lookup_table=None) if array.dtype.kind == "f" else metadata
         else:  # it was widened to hold the others
             like = replace(like, alpha=like.channels in (2, 4) and not first.metadata.planar)
             metadata = Metadata(metadata.resolution, metadata.unit)

@@ -10,7 +10,7 @@ from dfunnel.files.names import WHOLE
 from dfunnel.images.collection import Collection
 from dfunnel.images.encode import encode
 from dfunnel.images.raster import Raster
-from dfunnel.images.resample import warp_image
+from dfunnel.images.resample import on_screen, warp_image
 from dfunnel.review.index import Index
 from dfunnel.review.subjects import Result
 from dfunnel.rows import Array
@@ -55,8 +55,7 @@ class Pictures:
             if (alignment := result.alignment) is None:
                 raise Unreadable("it was not aligned")
             frame = alignment.frame
-            fill = "black" if frame.fill == "nan" else frame.fill
-            raster = warp_image(raster, alignment.warp, frame.size, fill, frame.interpolation).raster
+            raster = warp_image(raster, alignment.warp, frame.size, on_screen(frame.fill), frame.interpolation).raster
         format = "png" if raster.size[0] * raster.size[1] <= LOSSLESS else "jpeg"
         return format, bytes(encode(raster, format))
 
