@@ -223,9 +223,12 @@ class Location:
         if not self.is_local:
             self.write(data)
             return
-        if not os.path.isdir(folder := os.path.dirname(self.path)):
-            os.makedirs(folder, exist_ok=True)
-        with open(self.path, "wb") as file:
+        try:
+            file = open(path := self.path, "wb")  # noqa: SIM115
+        except FileNotFoundError:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            file = open(path, "wb")  # noqa: SIM115
+        with file:
             file.write(data)
 
     def move_to(self, target: "Location") -> None:

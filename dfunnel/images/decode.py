@@ -16,6 +16,7 @@ from PIL import Image
 from dfunnel.errors import Failure, Unreadable
 from dfunnel.files.location import Location
 from dfunnel.images import deep
+from dfunnel.images.jpeg import Jpeg, decode_with_opencv
 from dfunnel.images.metadata import NO_METADATA, Metadata, resolution_of
 from dfunnel.images.raster import CMYK, ORIENTATION, Header, Raster, content_of, upright
 from dfunnel.rows import Array
@@ -25,12 +26,6 @@ PLUGINS = ("Jpeg", "Png", "Bmp", "Gif", "WebP", "Ppm", "Jpeg2K", "Avif")
 HEADER_BYTES = 100_000  # enough for EXIF and a profile
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_REDUCED = {
-    1: 0,
-    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
-    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
-    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
-}
 
 
 class Decoder(Protocol):
@@ -75,7 +70,13 @@ def open_image(location: Location) -> Decoder:
     data = location.read()
     if not data:
         raise Unreadable("the file is empty")
-    return _tiff(io.BytesIO(data), location) if data.startswith(_TIFF_STARTS) else _Common(data)
+    return _tiff(io.BytesIO(data), location) if data.startswith(_TIFF_STARTS) else Jpeg.if_plain(data) or _other(data)
+
+
+def _other(data: bytes) -> Decoder:
+    found = _Common(data)
+    is_jpeg = found.format == "JPEG" and found.image.mode != "CMYK"
+    return Jpeg(data, found.header(0), found.image.info.get("icc_profile")) if is_jpeg else found
 
 
 def read_header(location: Location) -> Header:
@@ -153,12 +154,10 @@ class _Common:
     def raster(self, page: int) -> Raster:
         header, palette = self.header(page), None
         image: Image.Image = self.image
-        if self.format == "JPEG" and image.mode != "CMYK":
-            pixels = self._opencv(cv2.IMREAD_COLOR_RGB * (image.mode != "L"))
-        elif self._range:
+        if self._range:
             pixels = deep.decode(self.format, self.data, header.dtype)
         elif header.dtype == "uint16":
-            pixels = self._opencv(cv2.IMREAD_UNCHANGED)
+            pixels = decode_with_opencv(self.data, cv2.IMREAD_UNCHANGED)
             pixels = pixels[..., ([0, 3], [2, 1, 0], [2, 1, 0, 3])[header.channels - 2]] if pixels.ndim == 3 else pixels
         else:
             if image.mode == "RGB" and "transparency" in image.info:
@@ -182,25 +181,14 @@ class _Common:
         )
 
     def reduced(self, page: int, most: float, colour: bool) -> tuple[Raster, int]:
-        if self.format != "JPEG" or self.image.mode == "CMYK":
-            return self.raster(page), 1
-        factor = 8 if most >= 8 else 4 if most >= 4 else 2 if most >= 2 else 1
-        if self.orientation > 1:  # a last row or column that is only part full must not be flipped to the front
-            factor = math.gcd(factor, *self.image.size)
-        return Raster(upright(self._opencv(_REDUCED[factor] | cv2.IMREAD_COLOR_RGB * colour), self.orientation)), factor
+        return self.raster(page), 1
 
     def content(self, page: int) -> list[Any]:
         return [self.data, b"%d" % page]
 
     def nbytes(self) -> float:
         """Pillow keeps what it has decoded."""
-        return len(self.data) + (0 if self.format == "JPEG" else 4 * math.prod(self.image.size))
-
-    def _opencv(self, flags: int) -> Array:
-        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), flags | cv2.IMREAD_IGNORE_ORIENTATION)
-        if pixels is None:
-            raise Unreadable("it is damaged or truncated")
-        return pixels
+        return len(self.data) + 4 * math.prod(self.image.size)
 
 
 class InMemory:

@@ -29,6 +29,8 @@ class Metadata:
     @property
     def pixel_size(self) -> tuple[float, float] | None:
         """In metres, if the file's unit is known."""
+        if self.resolution is None and not self.fields:
+            return None
         across, down = (_METRES.get(unit, 1) for unit in self._units)
         if all(name in self.fields for name in OME_SIZES):
             return across * self.fields[OME_SIZES[0]], down * self.fields[OME_SIZES[1]]

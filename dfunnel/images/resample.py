@@ -44,7 +44,8 @@ def warp_image(raster: Raster, warp: Warp, size: Size, fill: str, interpolation:
     elif raster.palette is not None:
         return _warp_indexed(raster, warp, size, fill, interpolation)
     original, top = raster.pixels, raster.white
-    pixels, scale = original, 1.0 if interpolation == "nearest" else float(warp.scale)
+    (a, b, _), (c, d, _) = warp.matrix[:2].tolist()  # in NumPy, so small a sum takes ten times as long
+    pixels, scale = original, 1.0 if interpolation == "nearest" else math.sqrt(abs(a * d - b * c))
     if scale < MILD:
         pixels, warp = _needed(original, warp, size, fill)
     is_straight = raster.alpha and not raster.premultiplied
