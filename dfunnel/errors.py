@@ -2,6 +2,8 @@
 
 from numbers import Integral, Real
 
+RESUME = "Nothing is lost: run the same command again to resume."
+
 
 class Refusal(ValueError):
     """The job cannot be done as asked, and nothing was lost. The command exits with 2."""

@@ -1,6 +1,5 @@
 """The command line: arguments and printing only. Heavy imports wait inside the commands, so that --help is quick."""
 
-import errno
 import gc
 import logging
 import os
@@ -9,10 +8,9 @@ import sys
 import warnings
 from typing import NoReturn
 
-from dfunnel.errors import Failure, Refusal
+from dfunnel.errors import RESUME, Failure, Refusal
+from dfunnel.pipeline.failures import explain
 from dfunnel.text import printable
-
-RESUME = "Nothing is lost: run the same command again to resume."
 
 
 def main() -> None:
@@ -26,30 +24,10 @@ def main() -> None:
         app(prog_name="dfunnel")
     except SystemExit as ending:
         _exit(int(ending.code or 0), "")
-    except Refusal as error:
-        _exit(2, str(error))
-    except Failure as error:
-        _exit(1, f"{error}. {RESUME}")
-    except MemoryError:
-        _exit(1, f"out of memory; use fewer --workers. {RESUME}")
     except Exception as error:
-        if os.environ.get("DFUNNEL_TRACEBACK"):
+        if os.environ.get("DFUNNEL_TRACEBACK") and not isinstance(error, Refusal | Failure | MemoryError):
             raise
-        from dfunnel.files.remote import is_store_fault
-
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-            _exit(1, f"the disk is full; free some space. {RESUME}")
-        if isinstance(error, OSError) and is_store_fault(error):
-            _exit(1, f"the store failed: {error}. {RESUME}")
-        refused = (
-            isinstance(error, PermissionError | NotADirectoryError | FileExistsError)
-            or getattr(error, "errno", 0) == errno.EROFS
-        )
-        known = isinstance(error, OSError) or type(error).__module__.startswith("botocore")
-        _exit(
-            2 if refused else 1,
-            f"{error}" if known else f"{type(error).__name__}: {error} (set DFUNNEL_TRACEBACK=1 to see where)",
-        )
+        _exit(*explain(error))
 
 
 def _silence_decoders() -> None:
