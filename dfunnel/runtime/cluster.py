@@ -61,24 +61,25 @@ def reuse_memory() -> None:
 class Connection:
     client: Client
     is_own: bool  # whether the cluster is threads of this process
-    close: Callable[[], None]  # closes whatever was opened for it; a second call does nothing
+    close: Callable[[], None]  # closes the client and any workers that were started for it; a second call does nothing
 
 
 @contextmanager
 def connect(resources: Resources) -> Iterator[Connection]:
     reuse_memory()
-    with single_threaded(), _configured(), ExitStack() as stack:
+    with single_threaded(), _configured(), ExitStack() as stack, ExitStack() as working:
         configured = dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
         if not resources.scheduler and (client := open_client()):
-            yield Connection(client, False, stack.close)
+            yield Connection(client, False, working.close)
         elif address := resources.scheduler or (resources.workers is None and configured):
             stack.enter_context(_dask_silent())
-            yield Connection(stack.enter_context(_remote_client(address)), False, stack.close)
+            yield Connection(working.enter_context(_remote_client(address)), False, working.close)
         else:
             stack.enter_context(_dask_silent())
             stack.enter_context(_configured_for_threads())
             cluster = stack.enter_context(_threaded_cluster(resources.workers or CPU_COUNT))
-            yield Connection(stack.enter_context(Client(cluster, set_as_default=False)), True, stack.close)
+            working.callback(cluster.sync, cluster.scale_down, list(cluster.workers))  # the scheduler's pages stay
+            yield Connection(working.enter_context(Client(cluster, set_as_default=False)), True, working.close)
 
 
 def _threaded_cluster(threads: int) -> SpecCluster:
