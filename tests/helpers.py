@@ -94,12 +94,15 @@ def scatter(found, points):
 
 
 @contextlib.contextmanager
-def start_cluster(folder, env, workers):
+def start_cluster(folder, env, workers, *scheduler_options):
     file, local = (
         folder / "scheduler.json",
         ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"],
     )
-    commands = [["scheduler", "--port", "0"], ["worker", "--nworkers", str(workers), "--nthreads", "1"]]
+    commands = [
+        ["scheduler", "--port", "0", *scheduler_options],
+        ["worker", "--nworkers", str(workers), "--nthreads", "1"],
+    ]
     processes = [
         subprocess.Popen(
             [sys.executable, "-m", "dask", *command, "--scheduler-file", file, *local],

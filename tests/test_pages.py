@@ -1,4 +1,4 @@
-"""The report and the dashboard, in Chromium. Set DFUNNEL_SCREENSHOTS to a folder to keep pictures of them."""
+"""The reports, in Chromium. Set DFUNNEL_SCREENSHOTS to a folder to keep pictures of them."""
 
 import base64
 import io
@@ -6,15 +6,14 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from helpers import COMMAND, dfunnel, matrices, save, start_cluster, table
+from helpers import dfunnel, matrices, save, table
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import sync_playwright
 
 from dfunnel.files.location import Location
 from dfunnel.images.listing import find_images
@@ -141,40 +140,3 @@ def test_a_report_gives_commands_without_secrets_or_absolute_paths(tmp_path, mon
     assert run.title == f"run: dfunnel congeal on {name}" and list(run.files) == ["mean.tiff"]
     assert shlex.split(run.review_command) == ["dfunnel", "review", "run", shown]
     assert shlex.split(run.command_line) == ["dfunnel", shown, "--scratch=path/to/big"]
-
-
-def watch(page, images, out, *options):
-    (images / f"0{HOSTILE}").write_bytes(b"")
-    for copy in range(200):  # enough that the job outlasts the look at it
-        shutil.copytree(images, images.parent / "many" / str(copy), copy_function=os.link)
-    job = subprocess.Popen(
-        [*COMMAND, "congeal", images.parent / "many", "-o", out, *options], stderr=subprocess.PIPE, text=True
-    )
-    try:
-        address = re.search(r"Dashboard: (\S+)", job.stderr.readline())[1]
-        page.goto(address)
-        expect(page.locator("polyline")).to_be_attached(timeout=120_000)
-        text = page.inner_text("main")
-        assert all(part in text for part in ("images a second", "time left", "mean image", HOSTILE))
-        keep(page, f"dashboard{len(options)}")
-        assert page.request.get(address[:-4]).status == 404
-        if "--scheduler" not in options:
-            page.click("text=Dask's dashboard")
-            expect(page).to_have_title(re.compile("Dask"), timeout=30_000)
-    finally:
-        job.kill()
-        job.communicate()
-
-
-def test_the_dashboard_of_a_local_run(page, images, tmp_path):
-    watch(page, images, tmp_path / "out")
-
-
-@pytest.fixture
-def scheduler(tmp_path):
-    with start_cluster(tmp_path, os.environ, 1) as (client, _):
-        yield client.scheduler.address
-
-
-def test_the_dashboard_on_a_remote_scheduler(scheduler, page, images, tmp_path):
-    watch(page, images, tmp_path / "out", "--scheduler", scheduler)

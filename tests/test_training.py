@@ -22,6 +22,7 @@ from dfunnel.geometry.working_image import PixelFormat
 from dfunnel.images.listing import find_images
 from dfunnel.images.reading import read_working_images
 from dfunnel.pipeline.examples import Survey
+from dfunnel.pipeline.session import Session
 from dfunnel.runtime.engine import Engine
 
 NEW = faces(40, 1000)
@@ -175,7 +176,7 @@ def test_only_an_object_that_looks_symmetric_is_mirrored():
 def test_copies_share_a_fold(drawn):
     images, shapes = [face.image for face in drawn[:6]], as_complex(np.array([face.landmarks for face in drawn[:6]]))
     smaller = cv2.imdecode(cv2.imencode(".jpg", cv2.resize(images[1], (120, 120), interpolation=cv2.INTER_AREA))[1], 1)
-    survey = Survey.of(Engine(), find_images([*images, images[0], smaller, images[2]]).images)
+    survey = Survey.of(Session(Engine()), find_images([*images, images[0], smaller, images[2]]).images)
     groups = survey.groups(np.r_[shapes, [shapes[0], 0.75 * shapes[1], shapes[2] + 60]])  # the last is another object
     assert groups.tolist() == [0, 1, 2, 3, 4, 5, 0, 1, 6]
     assert survey[np.array([1, 7])].groups(np.array([shapes[1], 0.75 * shapes[1]])).tolist() == [0, 0]

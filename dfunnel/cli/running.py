@@ -10,8 +10,7 @@ from dfunnel.errors import require
 from dfunnel.files.location import Location
 from dfunnel.images.listing import Listing
 from dfunnel.pages.summary import sentences
-from dfunnel.pipeline.job import Destination, Job, Outcome, run_command
-from dfunnel.pipeline.reports import REPORT
+from dfunnel.pipeline.job import Destination, Job, Outcome, run_command, where_to_look
 from dfunnel.runtime.cluster import Resources
 from dfunnel.store.manifest import top_of
 from dfunnel.text import count, printable
@@ -56,7 +55,7 @@ class Command:
     def run(self, job: Job[Any, Any]) -> None:
         folder = self.destination.folder
         lines = _lines(folder, run_command(job, self.destination, self.resources))
-        tell(lines + [f"Report: {folder / REPORT}"] * (folder / REPORT).exists(), self.resources.quiet)
+        tell(lines + where_to_look(folder), self.resources.quiet)
 
 
 def tell_demo(demo: "Demo", quiet: bool) -> None:

@@ -53,6 +53,9 @@ class Effort:
     trials: int  # fits that its quality is learned from
     framed: int  # examples that its initialiser comes from
 
+    def samples_for(self, examples: int) -> int:
+        return min(self.samples, self.samples_an_example * examples)
+
 
 FULL, QUICK = Effort(20_000, 60, 3000, SAMPLE), Effort(5000, 30, 1500, 200)  # the second is for cross-validation
 
@@ -96,7 +99,7 @@ class Training:
     @cached_property
     def matcher(self) -> LearnedMatcher:
         prototype, rng, stages = self.pose.prototype, np.random.default_rng(self.settings.seed), list[CascadeStage]()
-        wanted = min(self.effort.samples, self.effort.samples_an_example * len(self.shapes))
+        wanted = self.effort.samples_for(len(self.shapes))
         samples = TrainingSamples.draw(prototype, self.shapes, self.twins, wanted, rng)
         for resolution in resolutions(prototype, float(np.median(size_of(self.shapes)))):
             name, task = f"{self.name}stage {len(stages) + 1}", partial(_describe, prototype, resolution)

@@ -8,6 +8,7 @@ from dfunnel.annotations.transforms import TRANSFORMS
 from dfunnel.congeal.field import MAX_IMAGES
 from dfunnel.congeal.learn import least_images
 from dfunnel.errors import Refusal, require
+from dfunnel.pipeline import costs
 from dfunnel.pipeline.choice import learn_funnel
 from dfunnel.pipeline.funnelling import funnel_all, funnelling_identity, plan_funnelling, publish_funnelled
 from dfunnel.pipeline.job import Job
@@ -16,6 +17,7 @@ from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.weights import find_weights, is_on_hub
 from dfunnel.results import Alignments, Summary
+from dfunnel.runtime.progress import Forecast
 from dfunnel.semantic.funnel import AnyFunnel
 from dfunnel.semantic.learn import SAMPLE
 from dfunnel.settings import CongealSettings, Framing, ImageOptions
@@ -43,6 +45,10 @@ class CongealJob(Job[Learned, Alignments]):
         chosen = {"command": "congeal", "sample": self.sample, **self.settings.as_options()}
         weights = {"weights": redact(self.weights)} if self.weights else {}
         return chosen | weights | funnelling_identity(self.framing, self.options)
+
+    @property
+    def forecast(self) -> Forecast:
+        return costs.congealing(self.settings, len(self.listing.images), self._learning_size, self.options.write)
 
     def check(self, session: Session) -> Plan:
         if self._saved_funnel(session) is None:

@@ -18,6 +18,7 @@ from dfunnel.ftsm.validation import FOLDS, folds_of
 from dfunnel.geometry.matrices import as_complex
 from dfunnel.images.listing import Listing
 from dfunnel.pages.run import Run
+from dfunnel.pipeline import training_costs
 from dfunnel.pipeline.examples import Survey, outside, put_right
 from dfunnel.pipeline.job import Job, with_contents
 from dfunnel.pipeline.learning import scratch_bytes
@@ -30,6 +31,7 @@ from dfunnel.pipeline.training import teach
 from dfunnel.pipeline.unmarked import FEW
 from dfunnel.pipeline.weights import find_weights, is_on_hub
 from dfunnel.results import Results, Summary
+from dfunnel.runtime.progress import Forecast
 from dfunnel.settings import CongealSettings, FtsmSettings, TrainOptions
 from dfunnel.store.manifest import top_of
 from dfunnel.store.models import model_files
@@ -91,6 +93,11 @@ class TrainJob(Job[Trained, Results]):
     def inputs(self) -> list[Location]:
         return with_contents(self.files)
 
+    @property
+    def forecast(self) -> Forecast:
+        examples, unmarked = self.examples, unmarked_for(self.examples, self.settings.seed)
+        return training_costs.training(len(examples.images), len(unmarked), len(examples.names), self.options.features)
+
     def check(self, session: Session) -> Plan:
         examples = self.examples
         if session.is_restoring:
@@ -107,7 +114,7 @@ class TrainJob(Job[Trained, Results]):
 
     def learn(self, session: Session) -> Trained:
         seed, features, weights = self.settings.seed, self.options.features, self.options.weights
-        survey = Survey.of(session.engine, self.examples.images)
+        survey = Survey.of(session, self.examples.images)
         survey.require(1, self.examples.images, "training")
         rows = np.flatnonzero(survey.readable)
         examples, sample = put_right(session.engine, self.examples.only(rows), survey[rows], seed)

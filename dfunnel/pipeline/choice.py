@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dfunnel.images.collection import Collection
+from dfunnel.pipeline import costs
 from dfunnel.pipeline.learning import Learned, Learner
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.weights import Unavailable
@@ -40,6 +41,7 @@ def _choose_features(learner: Learner, weights: str | None, most: int) -> Learne
         digest = session.use_weights(weights)
     except Unavailable as error:
         return replace(sift, choice=Choice.NO_WEIGHTS, notes=[str(error)])
+    session.engine.progress.expect(costs.on_network(len(learner.images), min(len(learner.rows), most)))
     dino = learner.on_network(digest, most)
     if not dino.funnel.is_aligned or (sift.funnel.is_aligned and dino.share_ok < sift.share_ok + BETTER):
         return replace(sift, choice=Choice.DINO_NO_BETTER)

@@ -20,6 +20,7 @@ from dfunnel.geometry.working_image import PixelFormat, WorkingImage
 from dfunnel.images.collection import Collection
 from dfunnel.images.original import Original
 from dfunnel.images.reading import ImageInfo, read_each, read_working_images
+from dfunnel.pipeline.session import Session
 from dfunnel.rows import Array, objects, seeded_sample, spread
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Engine
@@ -34,8 +35,9 @@ class Survey(ImageInfo):
     thumbnails: Array
 
     @classmethod
-    def of(cls, engine: Engine, images: Collection) -> "Survey":
-        return engine.map("survey", partial(_survey, len(images) <= COMPARED), engine.batch(images))
+    def of(cls, session: Session, images: Collection) -> "Survey":
+        task, batch = partial(_survey, len(images) <= COMPARED), session.engine.batch(images)
+        return session.engine.map("survey", task, batch, watch=session.live.note_faults)
 
     def groups(self, shapes: Array) -> Array:
         """The same number for examples that mark the same object in copies of one picture."""

@@ -11,11 +11,15 @@ from dfunnel.files.archive import Archived
 from dfunnel.files.location import Location
 from dfunnel.files.snapshot import digest_of_names
 from dfunnel.images.listing import Listing
+from dfunnel.pages.live import Ending
+from dfunnel.pipeline.monitor import monitored
 from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.reports import REPORT
 from dfunnel.pipeline.session import Session, command_session
 from dfunnel.results import Results, Summary
 from dfunnel.rows import put
 from dfunnel.runtime.cluster import Resources, connect
+from dfunnel.runtime.progress import Forecast
 from dfunnel.store.output import Output, open_output
 from dfunnel.store.record import Record
 
@@ -37,6 +41,11 @@ class Job(ABC, Generic[Model, R]):
     def inputs(self) -> list[Location]:
         """What it reads besides the images."""
         return []
+
+    @property
+    def forecast(self) -> Forecast:
+        """What its progress is measured against. By default, the first pass of `apply` is the whole job."""
+        return Forecast(applying=1.0)
 
     @abstractmethod
     def check(self, session: Session) -> Plan:
@@ -69,9 +78,11 @@ def with_contents(places: Iterable[Location]) -> list[Location]:
 
 
 def compute(job: Job[Model, R], session: Session) -> Computed[Model, R]:
+    session.engine.progress.start(job.forecast)
     plan = job.check(session)
     session.begin()
     model = job.learn(session)
+    session.engine.progress.end_learning()
     results = job.apply(session, model, plan)
 
     listing = job.listing
@@ -104,13 +115,14 @@ def run_command(job: Job[Any, Any], destination: Destination, resources: Resourc
     """Run a job into a folder. If that holds it already, go on from where it stopped, or make only what is missing."""
     with (
         connect(resources) as connection,  # first, so that a wrong address costs nothing
+        monitored(resources.quiet) as monitor,
         open_output(destination.folder, _record(job), destination.overwrite, _inputs(job, destination)) as output,
     ):
         finished = output.previous if output.is_finished else None
         if finished and not output.manifest.missing:
             output.close_scratch()
             return Outcome(finished.summary, [])
-        with command_session(connection, resources, job.listing, output) as session:
+        with command_session(connection, resources, job.listing, output, monitor) as session:
             done = compute(job, session)
             _require_whole(done.plan, done.results, output)
             output.record.summary = job.publish(session, done.model, done.plan, done.results)
@@ -118,7 +130,14 @@ def run_command(job: Job[Any, Any], destination: Destination, resources: Resourc
         if finished and done.plan.saved is None:
             output.require_agreement(destination.overwrite)
         made = output.publish()
-    return Outcome(finished.summary, made) if finished else Outcome(output.record.summary)
+        outcome = Outcome(finished.summary, made) if finished else Outcome(output.record.summary)
+        monitor.ending = Ending.finished(outcome.summary, where_to_look(destination.folder))
+    return outcome
+
+
+def where_to_look(folder: Location) -> list[str]:
+    """The line that follows a summary, if the job has a report."""
+    return [f"Report: {folder / REPORT}"] * (folder / REPORT).exists()
 
 
 def _require_whole(plan: Plan, results: Results, output: Output) -> None:

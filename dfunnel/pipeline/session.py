@@ -13,10 +13,10 @@ from dfunnel.features.simd import on_compiling
 from dfunnel.files.location import Location
 from dfunnel.images.listing import Listing
 from dfunnel.pages.live import LivePage
+from dfunnel.pipeline.monitor import Monitor
 from dfunnel.pipeline.weights import find_weights
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.cluster import Connection, Resources, connect
-from dfunnel.runtime.dashboard import dashboard
 from dfunnel.runtime.dask_engine import Resumable, start_engine
 from dfunnel.runtime.engine import Engine
 from dfunnel.runtime.progress import Progress, ShownProgress
@@ -32,9 +32,15 @@ FEW = 32  # images that are done sooner in the calling thread than a cluster cou
 
 
 class Session:
-    def __init__(self, engine: Engine, scratch: Location | None = None, output: Output | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        scratch: Location | None = None,
+        output: Output | None = None,
+        live: LivePage | None = None,
+    ) -> None:
         self.engine, self._scratch, self._output = engine, scratch, output
-        self.live = LivePage(engine.progress)
+        self.live = live or LivePage(engine.progress)
         self._weights = ""  # the digest of those that the workers have been sent
         self._arrays: list[Location] = []
         self._deleting: list[threading.Thread] = []
@@ -106,16 +112,16 @@ class Session:
 
 @contextmanager
 def command_session(
-    connection: Connection, resources: Resources, listing: Listing, output: Output
+    connection: Connection, resources: Resources, listing: Listing, output: Output, monitor: Monitor
 ) -> Iterator[Session]:
     scratch = output.open_scratch(resources.scratch)
     paths = [("the output folder", output.folder / LEASE), *_image_path(listing), _scratch_path(scratch)]
     with ExitStack() as stack:
-        progress = Progress() if resources.quiet else stack.enter_context(ShownProgress())
+        progress = monitor.page.progress
         engine = stack.enter_context(start_engine(connection, paths, progress, Resumable(scratch, output.lease.check)))
-        session = stack.enter_context(closing(Session(engine, scratch, output)))
+        session = stack.enter_context(closing(Session(engine, scratch, output, monitor.page)))
         if not resources.quiet:
-            stack.enter_context(dashboard(connection, progress, session.live.render))
+            monitor.serve(connection)
         stack.enter_context(on_compiling(lambda: progress.say("First run: compiling, which takes some seconds")))
         progress.say(f"{count(len(listing.images), 'image')}, {count(engine.threads, 'worker thread')}")
         if output.is_resumed:

@@ -53,6 +53,9 @@ class GlimpseStore:
         self.read(batch, wanted, known)
         return batch.rows
 
+    def has(self, batch: Batch[Collection], rows: Array) -> bool:
+        return self.arrays[-1].has(batch.index)
+
     def fetch(self, batch: Batch[Collection], wanted: Array) -> Array:
         return objects(self.read(batch, wanted))
 
@@ -78,7 +81,8 @@ class StoredGlimpses:
         name = scratch_name(f"glimpses {number}", (describer, _key(batch), tuple(wanted.flat)))
         array = session.create_array(name, batch, ((1 if before.arrays else describer.turns) * RECORD.itemsize,))
         store = GlimpseStore(describer, (*before.arrays, array))
-        session.engine.map(f"network pass {number}", store.look, batch, wanted, known)
+        checkpoint = Checkpoint(np.ndarray, name, store.has)  # so that a resumed job does not time what it only finds
+        session.engine.map(f"network pass {number}", store.look, batch, wanted, known, checkpoint=checkpoint)
         return cls(session, batch, store, wanted)
 
     def fetch(self, rows: Array) -> list[Glimpses]:

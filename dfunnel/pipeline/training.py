@@ -17,6 +17,7 @@ from dfunnel.pipeline.fitting import Found, signs
 from dfunnel.pipeline.lessons import Lesson, Lessons
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.stored_glimpses import CHUNK
+from dfunnel.pipeline.training_costs import trying_network
 from dfunnel.pipeline.weights import Unavailable
 from dfunnel.results import Choice
 from dfunnel.rows import Array, join, objects, seeded_sample
@@ -54,6 +55,7 @@ def teach(session: Session, lessons: Lessons, folds: Array, features: str, weigh
             return on_sift()
         if sift.error < GOOD if sift else lessons.features == "sift":
             return on_sift(Choice.SIFT_SERVES)
+        session.engine.progress.expect(trying_network(len(folds), len(lessons.images)))
     try:
         locator_of = _locators(session, whole, session.use_weights(weights))
     except Unavailable as error:

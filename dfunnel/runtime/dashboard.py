@@ -6,81 +6,71 @@ address holds a secret, because it shows what the job is working on and Dask's s
 
 import secrets
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable
+from contextlib import closing, suppress
+from queue import Empty, SimpleQueue
 from urllib.parse import urlsplit
 
-from tornado import web
+from distributed import Client
+from distributed.utils import format_dashboard_link
 
 from dfunnel.runtime.cluster import Connection
+from dfunnel.runtime.page_server import DELIVERY, install, publish
 from dfunnel.runtime.progress import Progress
 
-REFRESH = 1.0  # seconds: as often as the page asks
-_PAGES: dict[str, str] = {}  # on the scheduler: each running job's page, by its secret
+REFRESH = 1.0  # seconds between versions of the page
+CLOSING = DELIVERY + 1.0  # seconds that the last version may take, if the scheduler is slow or lost
 
 
-class _JobPage(web.RequestHandler):
-    def get(self, secret: str) -> None:
-        if secret not in _PAGES:
-            self.set_status(404)
-        self.set_header("Referrer-Policy", "no-referrer")
-        self.write(_PAGES.get(secret, "No job is running at this address."))
+class Dashboard:
+    """It has a Dask client of its own, which submits nothing: the job's is closed before its results are published."""
+
+    def __init__(
+        self, connection: Connection, progress: Progress, page: Callable[[], str], if_silent: Callable[[], str]
+    ) -> None:
+        """`if_silent` draws what the scheduler shows if this process is heard from no more."""
+        client, self._is_own = connection.client, connection.is_own
+        scheduler = str(client.scheduler.address)  # type: ignore[union-attr]
+        self._progress, self._page, self._if_silent = progress, page, if_silent
+        self._secret = secrets.token_hex(8)
+        self._last: SimpleQueue[Callable[[], str]] = SimpleQueue()  # which, unlike an Event, a signal handler may use
+
+        port, prefix = client.run_on_scheduler(install, self._is_own)
+        host = "127.0.0.1" if self._is_own else str(urlsplit(scheduler).hostname)
+        self.address = page_address(host, port, prefix, f"dfunnel/{self._secret}")
+        self._client = Client(scheduler, security=client.security, set_as_default=False)
+        self._publish(page(), if_silent())
+        self._thread = threading.Thread(target=self._refresh, daemon=True)
+        self._thread.start()
+
+    def close(self, last_page: Callable[[], str]) -> None:
+        self._last.put(last_page)
+        self._thread.join(CLOSING)
+
+    def _refresh(self) -> None:
+        with suppress(Exception), closing(self._client):  # the job meets a lost scheduler too, and says so
+            while (last_page := self._wait()) is None:
+                with suppress(Exception):  # the next version may get through
+                    if not self._is_own:
+                        self._progress.note_workers(sum(self._client.nthreads().values()))
+                    self._publish(self._page(), self._if_silent())
+            self._publish(last_page(), None)
+
+    def _wait(self) -> Callable[[], str] | None:
+        with suppress(Empty):
+            return self._last.get(timeout=REFRESH)
+        return None
+
+    def _publish(self, page: str, if_silent: str | None) -> None:
+        self._client.run_on_scheduler(publish, self._secret, self._client.id, page, if_silent)
 
 
-class _DaskPages(web.RequestHandler):
-    """Loading Bokeh takes as long as a small job, so a local cluster does it when someone first looks."""
-
-    def initialize(self, scheduler: Any) -> None:
-        self.scheduler = scheduler
-
-    def get(self) -> None:
-        from distributed.dashboard.scheduler import connect
-
-        self.scheduler.http_application.applications.remove(self.application)
-        connect(self.scheduler.http_application, self.scheduler.http_server, self.scheduler)
-        self.redirect(self.request.path if self.request.path[1:2].isalpha() else "/status")
-
-
-def _install(own: bool, dask_scheduler: Any) -> int:
-    """Runs on the scheduler, and returns its web server's port."""
-    application = dask_scheduler.http_application
-    if not getattr(application, "serves_dfunnel", False):
-        application.serves_dfunnel = True
-        application.add_handlers(".*", [(r"/dfunnel/(\w*)", _JobPage)])
-        if own:
-            application.add_application(web.Application([(r"/.*", _DaskPages, {"scheduler": dask_scheduler})]))
-    return int(dask_scheduler.http_server.port)
-
-
-def _publish(secret: str, page: str | None) -> None:
-    if page is None:
-        _PAGES.pop(secret, None)
-    else:
-        _PAGES[secret] = page
-
-
-@contextmanager
-def dashboard(connection: Connection, progress: Progress, page: Callable[[], str]) -> Iterator[None]:
-    client, own = connection.client, connection.is_own
-    secret, stop = secrets.token_hex(8), threading.Event()
-
-    def refresh() -> None:
-        with suppress(Exception):  # the job meets a lost scheduler too, and says so
-            while not stop.wait(REFRESH):
-                if not own:
-                    progress.note_workers(sum(client.nthreads().values()))
-                client.run_on_scheduler(_publish, secret, page())
-
-    port = client.run_on_scheduler(_install, own)
-    client.run_on_scheduler(_publish, secret, page())
-    host = "127.0.0.1" if own else urlsplit(str(client.scheduler.address)).hostname  # type: ignore[union-attr]
-    progress.say(f"Dashboard: http://{host}:{port}/dfunnel/{secret}")
-    threading.Thread(target=refresh, daemon=True).start()
+def page_address(host: str, port: int, prefix: str, page: str) -> str:
+    """Beside the status page that `distributed.dashboard.link` names. That may or may not hold the prefix already."""
+    host = f"[{host}]" if ":" in host else host
     try:
-        yield
-    finally:
-        stop.set()
-        if client.status == "running":
-            with suppress(Exception):
-                client.run_on_scheduler(_publish, secret, None)
+        link = urlsplit(format_dashboard_link(host, port))
+    except KeyError:  # it names an environment variable that is not set
+        link = urlsplit(f"http://{host}:{port}")
+    folder = link.path.rstrip("/").removesuffix("/status").removesuffix(prefix)
+    return str(link._replace(path=f"{folder}{prefix}/{page}").geturl())
