@@ -8,10 +8,12 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import dask
+import numpy as np
 import pytest
 from helpers import COMMAND, start_cluster, wait_for
 from playwright.sync_api import expect, sync_playwright
@@ -27,7 +29,8 @@ from dfunnel.pipeline.session import Session
 from dfunnel.runtime import page_server
 from dfunnel.runtime.cluster import Resources, connect
 from dfunnel.runtime.dashboard import page_address
-from dfunnel.runtime.dask_engine import start_engine
+from dfunnel.runtime.dask_engine import Resumable, start_engine
+from dfunnel.runtime.engine import Checkpoint
 from dfunnel.runtime.progress import Cost, Forecast, Progress
 from dfunnel.settings import CongealSettings, Framing, FtsmSettings, TrainOptions
 
@@ -278,3 +281,16 @@ def test_work_that_was_not_expected_slows_the_bar_and_never_sets_it_back():
     run("apply", "report")
     assert progress.percents == {"read": 24, "unlisted": 24, "learn": 49, "network": 73, "apply": 98, "report": 98}
     assert progress.time_left == "finishing"
+
+
+def test_restored_chunks_move_the_bar_but_are_not_timed(tmp_path):
+    def attempt(rows):
+        progress, resumable = Recorded(), Resumable(Location.of(tmp_path), lambda: None)
+        with connect(Resources(workers=1)) as connection, start_engine(connection, [], progress, resumable) as engine:
+            batch = engine.batch(np.arange(64), 4)[:rows]
+            engine.map("copy", attrgetter("items"), batch, checkpoint=Checkpoint(np.ndarray))
+        return progress
+
+    assert all(attempt(32).rates)
+    resumed = attempt(64)
+    assert not resumed.rates[0] and resumed.percent == 98

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
+import numpy as np
 from distributed import Client, Future, KilledWorker, as_completed
 from distributed.comm import CommClosedError
 
@@ -148,7 +149,8 @@ class DaskEngine(Engine):
         running: dict[Future[Partial], tuple[Task, Future[Partial], int]] = {}  # with how often each has been tried
         killed: list[tuple[Task, int]] = []
         ending = as_completed(loop=self.client.loop, with_results=fetch != "nothing", raise_errors=False)
-        self.progress.begin(name, len(batch))
+        restored = np.isin(batch.rows // batch.chunk_size, [int(each) for each in this_pass.found if each.isdecimal()])
+        self.progress.begin(name, len(batch), int(restored.sum()))
 
         def submit(task: Task, tries: int) -> None:
             setups = (future for _, future in self._setups)
