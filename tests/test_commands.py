@@ -31,7 +31,7 @@ def test_the_matrix_reproduces_the_aligned_image(run, folder):
 
 def test_a_run_leaves_only_its_results(run):
     names = {"aligned", "funnel.zarr", "transforms.csv", "report.html", "mean.png", "summary.json"}
-    names |= {"dfunnel.json", ".written"}
+    names |= {"mean.tiff", "std.tiff", "count.tiff", "dfunnel.json", ".written"}
     assert {path.name for path in run.iterdir()} == names
     assert str(run.parent) not in (run / "funnel.zarr/zarr.json").read_text()
 

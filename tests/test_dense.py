@@ -110,6 +110,13 @@ def test_a_hidden_part_does_not_drag_its_neighbours(textures):
     assert misses(congealer.align(images), shown)[32:, around].mean() < 0.25
 
 
+@pytest.mark.parametrize("seed", [0, 1, 4])
+def test_noisy_frames_of_a_still_scene_stay_where_they_are(seed):
+    images = bent(16, 0.0)[0] + np.random.default_rng(seed).normal(0, 25, (16, SIDE, SIDE))
+    alignment = Congealer(features="sift").fit(images.clip(0, 255).astype(np.uint8)).alignment_
+    assert alignment.to_aligned(INNER).std(axis=0).max() < 0.2
+
+
 def test_stiffness_is_learned():
     def lengths(reach):
         images = bent(16, reach)[0] + np.random.default_rng(0).normal(0, 25, (16, SIDE, SIDE))

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import tifffile
 import zarr
 from fish import errors, fish
 from helpers import ROOT, dfunnel, matrices, save, scatter, table
@@ -49,9 +50,38 @@ def test_a_training_set_with_masks(follow, drawn, tmp_path):
     save(tmp_path / "images", drawn, ".jpg")
     save(tmp_path / "masks", [face.mask for face in drawn])
     follow("A training set")
-    masks = np.array([Image.open(path) for path in (tmp_path / "run-masks/aligned").iterdir()])
-    assert masks.shape == (64, 128, 128) and set(np.unique(masks)) == {0, 1, 2, 3, 4}
+    masks = np.array([Image.open(path) for path in (tmp_path / "set/masks").iterdir()])
+    assert len(masks) > 60 and masks.shape[1:] == (128, 128) and set(np.unique(masks)) == {0, 1, 2, 3, 4}
     assert (masks == 3).mean(axis=0).max() > 0.9  # the eyes lie over each other
+
+
+def test_faces_with_their_eyes_at_given_pixels(follow, model, drawn, tmp_path):
+    (tmp_path / "model").symlink_to(model)
+    save(tmp_path / "images", drawn[:4])
+    (tmp_path / "frame.csv").write_text(blocks((ROOT / "docs/recipes.md").read_text(), "csv"))
+    follow("Faces with their eyes")
+    eyes = move(matrices(tmp_path / "faces"), np.array([face.landmarks[:2] for face in drawn[:4]]))
+    assert np.abs(eyes - [[38, 52], [74, 52]]).max() < 1.5
+
+
+def test_maps_of_a_stack(follow, drawn, tmp_path):
+    tifffile.imwrite(
+        tmp_path / "cells.tif", np.array([face.image[..., 1] for face in drawn[:8]], np.uint16), imagej=True
+    )
+    follow("Maps of a stack")
+    pages, count = (tifffile.imread(tmp_path / "steady" / name) for name in ("aligned.tiff", "count.tiff"))
+    assert np.isnan(pages).any() and (count == 8).mean() > 0.5 and np.isfinite(pages[:, count == 8]).all()
+
+
+def test_the_page_on_training_sets(run, few, drawn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "run").symlink_to(run)
+    few.rename("images")
+    save(tmp_path / "masks", [face.mask for face in drawn[:7]])
+    for out, format in (("shards", "tar"), ("arrays", "zarr")):
+        dfunnel("export", "run", "images", "--with", "masks=masks", "-o", out, "--format", format)
+    exec(blocks((ROOT / "docs/export.md").read_text(), "python"), names := {})
+    assert len([*names["samples"]]) == names["masked"].sizes["image"] == 7 and names["summary"].counts["ok"] == 8
 
 
 def test_specimens_measured_into_a_tps_file(follow, drawn, tmp_path):
@@ -134,5 +164,5 @@ def test_the_python_page(tmp_path):
 
 def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)

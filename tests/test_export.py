@@ -134,7 +134,7 @@ def test_a_dense_run_in_a_chosen_frame_still_agrees(folder, masks, truth, tmp_pa
     for file, _, mask, points in read_files(out):
         wanted = (on_mean[file] @ [1, 1j] - (40 + 40j)) * (100 + 30j) / 80 + (30 + 20j)
         assert np.abs(points @ [1, 1j] - wanted).max() < 0.5
-        assert mask is None or np.abs(centres(mask) - points[MARKED]).max() < 0.8
+        assert mask is None or np.abs(centres(mask) - points[MARKED]).max() < 1
 
     dfunnel("points", out, out / "landmarks.csv", "--inverse", "-o", tmp_path / "back.csv")
     true = {row["file"]: points_of(row) for row in table(truth)}

@@ -76,7 +76,7 @@ def test_a_stored_run_is_known_as_its_job_and_is_completed(beside_stored_runs, n
     assert contents(run).keys() == {
         *contents(STORED / "runs" / name),
         "report.html",
-        *["summary.json"] * (name != "fit"),
+        *["summary.json", "mean.tiff", "std.tiff", "count.tiff"] * (name != "fit"),
     }
     if name == "congeal":
         np.testing.assert_allclose(

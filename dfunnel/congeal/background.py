@@ -24,6 +24,7 @@ MIN_AREA = 0.002  # of the frame: a smaller mark cannot hold an image
 ENCLOSED = 0.1  # of the largest open area: a smaller one within an overlay's edges is part of it
 NEAR = 0.25  # of a box's side: working images keep this much round their boxes
 MAX_GAIN = 3.0  # beyond which too little shows through an overlay
+VEIL = 0.5  # of the frame: a half-clear overlay on more of a still scene is that scene
 STILL = 0.12  # of a scene's contrast: how much the usual pixel may differ from it
 ALIKE = 0.35  # likewise, for specimens that are aligned already
 COMPACT = 0.6  # of an image's squared difference from the scene, that must lie round one place
@@ -65,6 +66,8 @@ class Overlay:
         )
         gain = _filled(spread, known) / np.maximum(spread, 1e-3)
         gain[mask & _grown(mask & (gain > MAX_GAIN), 2)], gain[~mask] = 0, 1
+        if np.mean(mask & (gain > 0)) > VEIL and is_still(stack):  # dividing a scene out would leave only its noise
+            return None
         return cls(gain, _filled(mean, known) - gain * mean)
 
     @property
