@@ -66,7 +66,10 @@ def test_faces_with_their_eyes_at_given_pixels(follow, model, drawn, tmp_path):
 
 def test_maps_of_a_stack(follow, drawn, tmp_path):
     tifffile.imwrite(
-        tmp_path / "cells.tif", np.array([face.image[..., 1] for face in drawn[:8]], np.uint16), imagej=True
+        tmp_path / "cells.tif",
+        np.array([face.image[..., 1] for face in drawn[:8]], np.uint16),
+        imagej=True,
+        metadata={"axes": "TYX"},
     )
     follow("Maps of a stack")
     pages, count = (tifffile.imread(tmp_path / "steady" / name) for name in ("aligned.tiff", "count.tiff"))
