@@ -1,10 +1,13 @@
 """`export`: every sample's image, mask and landmarks agree, in each format and whatever is missing."""
 
 import csv
+import errno
 import io
 import json
+import os
 import shutil
 import zipfile
+from urllib.parse import unquote
 
 import cv2
 import numpy as np
@@ -18,6 +21,7 @@ from PIL import Image
 import dfunnel as library
 from dfunnel.cartoons import NAMES
 from dfunnel.geometry.matrices import move
+from dfunnel.runtime.progress import Progress
 
 MARKED = [0, 1, 4]  # landmarks that are far enough apart to be drawn
 DELETED, POOR, UNMASKED = {2, 30}, 7, 5
@@ -43,6 +47,10 @@ def rewrite(path, rows):
         writer = csv.DictWriter(file, rows[0])
         writer.writeheader()
         writer.writerows(rows)
+
+
+def results(out):
+    return {name: data for name, (data, _) in contents(out).items()}
 
 
 def edit(run, target):
@@ -129,15 +137,34 @@ def test_a_dense_run_in_a_chosen_frame_still_agrees(folder, masks, truth, tmp_pa
     dfunnel("points", run, truth, "-o", tmp_path / "on-mean.csv")
     on_mean = {row["file"]: points_of(row) for row in table(tmp_path / "on-mean.csv")}
     (tmp_path / "frame.csv").write_text("x,y,to_x,to_y\n40,40,30,20\n120,40,130,50\n")
-    options = "--with", f"masks={masks}", "--landmarks", truth, "--frame", tmp_path / "frame.csv"
+    (places := tmp_path / "places").mkdir()  # each pixel holds its own x and y
+    for index in range(64):
+        tifffile.imwrite(
+            places / f"{index:03}.tif",
+            np.float32(np.dstack([*np.indices((160, 160))[::-1], np.ones((160, 160))])),
+            photometric="rgb",
+        )
+    options = (
+        "--with",
+        f"masks={masks}",
+        "--with",
+        f"places={places}",
+        "--landmarks",
+        truth,
+        "--frame",
+        tmp_path / "frame.csv",
+    )
+    true = {row["file"]: points_of(row) for row in table(truth)}
     dfunnel("export", edit(run, tmp_path / "edited"), folder, "-o", out := tmp_path / "set", *options)
     for file, _, mask, points in read_files(out):
         wanted = (on_mean[file] @ [1, 1j] - (40 + 40j)) * (100 + 30j) / 80 + (30 + 20j)
         assert np.abs(points @ [1, 1j] - wanted).max() < 0.5
-        assert mask is None or np.abs(centres(mask) - points[MARKED]).max() < 1
+        assert mask is None or mask[*points[MARKED].round().astype(int).T[::-1]].tolist() == [10, 20, 30]
+        shown = tifffile.imread(out / f"places/{file[:3]}.tif")
+        found = cv2.remap(shown, np.float32(points[None, MARKED]), None, cv2.INTER_LINEAR)[0, :, :2]
+        np.testing.assert_allclose(found, true[file][MARKED], atol=0.1)
 
     dfunnel("points", out, out / "landmarks.csv", "--inverse", "-o", tmp_path / "back.csv")
-    true = {row["file"]: points_of(row) for row in table(truth)}
     assert max(np.abs(points_of(row) - true[row["file"]]).max() for row in table(tmp_path / "back.csv")) < 0.01
 
 
@@ -243,12 +270,45 @@ def test_what_is_lost_is_made_again_and_other_inputs_are_another_job(run, few, m
     shutil.copytree(masks, masks := tmp_path / "masks")
     command = "export", run, few, "-o", (out := tmp_path / "set"), "--with", f"masks={masks}", "--format", format
     dfunnel(*command)
-    before = {name: data for name, (data, _) in contents(out).items()}
+    before = results(out)
     (out / lost).unlink()
     dfunnel(*command, "--workers", 1)
-    assert {name: data for name, (data, _) in contents(out).items()} == before
+    assert results(out) == before
     shutil.copy(masks / "000.png", masks / "005.png")
     assert "its companions differed" in refusal(*command)
+
+
+@pytest.mark.parametrize("format", READERS)
+def test_a_stopped_export_resumes_and_follows_an_image_that_changes(run, folder, masks, tmp_path, monkeypatch, format):
+    images, advance, calls = shutil.copytree(folder, tmp_path / "images"), Progress.advance, []
+    command = "export", run, images, "--with", f"masks={masks}", "--format", format, "--size", "48", "-o"
+
+    def interfere(action):
+        def advancing(progress, rows):
+            advance(progress, rows)
+            if progress.name == "export" and progress.done >= 32 and action not in calls:
+                calls.append(action)
+                action()
+
+        monkeypatch.setattr(Progress, "advance", advancing)
+
+    def fail():
+        raise OSError(errno.ENOSPC, "full")
+
+    interfere(fail)
+    dfunnel(*command, tmp_path / "resumed", status=1)
+    first = min(
+        path for path in (tmp_path / "resumed").rglob("*") if path.name in ("000.png", "shard-000000.tar", "c.0.0.0")
+    )
+    first.write_bytes(bytes(first.stat().st_size))  # as after a power cut
+    assert "Resuming" in dfunnel(*command, tmp_path / "resumed").err
+    dfunnel(*command, tmp_path / "whole")
+    assert results(tmp_path / "resumed") == results(tmp_path / "whole")
+
+    interfere(lambda: shutil.copy(images / "060.png", images / "001.png"))
+    dfunnel(*command, tmp_path / "changed")
+    dfunnel(*command, tmp_path / "fresh")
+    assert results(tmp_path / "changed") == results(tmp_path / "fresh") != results(tmp_path / "whole")
 
 
 @pytest.mark.parametrize(
@@ -274,6 +334,30 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(run, folder, tmp_path, o
     options = options + ["--frame", tmp_path / "frame.csv"] * bool(frame)
     assert cause in refusal("export", run, folder, "-o", tmp_path / "set", *options)
     assert not (tmp_path / "set").exists()
+
+
+def test_odd_names_keep_their_samples_together(run, drawn, tmp_path):
+    names = ["a.b.png", "=1+1.png", os.fsdecode(b"caf\xe9.png"), "deep/er/a.png", "a.png", "a.bmp"]
+    for name, face in zip(names, drawn, strict=False):
+        for folder, pixels in (("images", face.image), ("masks", dotted(face))):
+            (tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(tmp_path / folder / name)
+    dfunnel("funnel", run, tmp_path / "images", "-o", tmp_path / "run", "--no-images")
+    for format in READERS:
+        options = (
+            "--with",
+            f"masks={tmp_path / 'masks'}",
+            "--format",
+            format,
+            *["--image-format=png"] * (format != "zarr"),
+        )
+        dfunnel("export", tmp_path / "run", tmp_path / "images", "-o", tmp_path / format, *options)
+        assert [row["has_masks"] for row in table(tmp_path / format / "transforms.csv")] == ["1"] * 6
+    wanted = xarray.open_zarr(tmp_path / "zarr").masks.values
+    for row, mask in zip(table(tmp_path / "files/transforms.csv"), wanted, strict=True):
+        assert np.array_equal(
+            Image.open(tmp_path / "files" / unquote(row["masks_file"], errors="surrogateescape")), mask
+        )
 
 
 def test_aligned_images_are_not_aligned_again(run, tmp_path):

@@ -155,6 +155,14 @@ def test_images_of_several_kinds_are_added_as_an_array_would_hold_them():
     assert found.count[[0, 3, 7], 0].tolist() == [1, 2, 3] and found.mean[[0, 3, 7], 0].tolist() == [10, 30, 30]
 
 
+def test_a_set_with_no_ok_image_has_no_mean(run, tmp_path):
+    noise = save(tmp_path / "noise", np.random.default_rng(0).integers(0, 255, (2, 160, 160), np.uint8))
+    dfunnel("funnel", run, noise, "-o", tmp_path / "out")
+    mean, std, count = read(tmp_path / "out")
+    assert mean.shape == (160, 160) and np.isnan([mean, std]).all() and not count.any()
+    assert "--keep all" in refusal("export", tmp_path / "out", noise, "-o", tmp_path / "set")
+
+
 def test_large_frames_are_measured_at_fewer_pixels(run, few, tmp_path, monkeypatch):
     dfunnel("funnel", run, few, "-o", tmp_path / "whole")
     monkeypatch.setattr(moments, "MAX_PIXELS", 60 * 60)

@@ -11,6 +11,7 @@ from dfunnel.geometry.matrices import Size, scale_of, square
 from dfunnel.geometry.warp import Warp, nodes_over
 from dfunnel.rows import Array, Table
 
+REFINEMENT = 2  # times as close as the old nodes, since the new ones fall between those
 MAX_NODES = 256  # along a side, for a frame that shows far more than the old one
 
 
@@ -40,5 +41,5 @@ def reframed(warps: Warp, to_new: Array, size: Size) -> Warp:
     matrices = (to_new @ square(warps.matrix))[:, :2]
     if warps.displacements is None:
         return Warp(matrices)
-    step = max(1, int(warps.step * scale_of(to_new)), math.ceil(max(size) / MAX_NODES))
+    step = max(1, int(warps.step * scale_of(to_new) / REFINEMENT), math.ceil(max(size) / MAX_NODES))
     return Warp(matrices, ReframedDisplacements(warps.displacements, to_new.tolist(), size, step), step)

@@ -1,8 +1,8 @@
 """`export`: make a training set from a run's transforms or a fit's landmarks. Nothing is aligned again."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -13,31 +13,29 @@ from dfunnel.files.location import Location
 from dfunnel.files.snapshot import digest_of, digest_of_names
 from dfunnel.images.listing import Listing, find_images
 from dfunnel.images.naming import ALIGNED
-from dfunnel.pipeline.aligned_output import headers_of, plan_warps, publish_run, require_png
-from dfunnel.pipeline.array_writer import ArrayWriter
+from dfunnel.pipeline.aligned_output import plan_warps, publish_run
 from dfunnel.pipeline.job import Job, with_contents
 from dfunnel.pipeline.label_vote import how_taken, vote_on_labels
-from dfunnel.pipeline.plan import Bands, Plan
+from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.resampler import Resampler, from_own_pixels
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.statistics import measuring, plan_statistics
 from dfunnel.pipeline.summary import require_readable, summarise
 from dfunnel.pipeline.warp_writer import WarpWriter
-from dfunnel.pipeline.writers import AlignedFileWriter
 from dfunnel.results import Alignments, Summary
-from dfunnel.rows import Array, objects
-from dfunnel.runtime.batch import MAX_CHUNK, power_of_two_within
+from dfunnel.rows import Array
 from dfunnel.sets.exporter import Exporter
-from dfunnel.sets.fields import sample_fields
-from dfunnel.sets.formats import LayerWriters, SetWriter, publish_group
-from dfunnel.sets.layers import Layer, require_layer_names
+from dfunnel.sets.folders import Folders
+from dfunnel.sets.formats import Format
+from dfunnel.sets.group import Group
+from dfunnel.sets.layers import Layer, flags_of, require_layer_names
 from dfunnel.sets.samples import Samples
-from dfunnel.sets.shards import ShardWriter, sample_key, shard_name, shard_size
+from dfunnel.sets.shards import Shards
 from dfunnel.sets.sources import Source
 from dfunnel.settings import ExportOptions
 from dfunnel.text import count
 
-ARRAY_CHUNKS = 32  # at least, so that many cores have work. Chunks must not depend on how many there are.
+FORMATS: dict[str, type[Format]] = {"files": Folders, "tar": Shards, "zarr": Group}
 Path: TypeAlias = str | os.PathLike[str]
 
 
@@ -47,16 +45,13 @@ class Exported(Alignments):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Each layer with its files' names, and how it is resampled and stored. The images come first."""
-
-    layers: dict[str, Layer]
-    resamplers: dict[str, Resampler]
-    bands: dict[str, Bands]  # in a group
+class SetPlan(Plan):
+    format: Format | None = None
+    resamplers: dict[str, Resampler] = field(default_factory=dict)  # of each layer
 
 
 @dataclass(frozen=True)
-class ExportJob(Job[Layout, Exported]):
+class ExportJob(Job[None, Exported]):
     """Its listing has a row for each sample."""
 
     samples: Samples
@@ -89,7 +84,7 @@ class ExportJob(Job[Layout, Exported]):
         if options.format != "zarr" and not options.image_format:
             options = replace(options, image_format="tiff" if needs_floats else source.image_format)
         files = [folder, *marks, *filter(None, [places])]
-        return cls(replace(listing, images=samples.layers[ALIGNED].images), samples, options, companions, files)
+        return cls(replace(listing, images=samples.images), samples, options, companions, files)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -113,121 +108,54 @@ class ExportJob(Job[Layout, Exported]):
         return [self.files[0], *with_contents(self.files[1:]), *others]
 
     def check(self, session: Session) -> Plan:
-        output, images, size = session.output, self.listing.images, self.samples.size
-        chunk_sizes = {
-            "tar": shard_size(len(images), size),
-            "zarr": power_of_two_within(min(len(images) / ARRAY_CHUNKS, MAX_CHUNK)),
-        }
-        plan = Plan(session.engine.batch(images, chunk_sizes.get(self.options.format)))
-        output.claim_missing([TRANSFORMS])
-        is_dense = self.samples.alignments.warps.displacements is not None
-        return plan_statistics(session, plan_warps(session, plan) if is_dense else plan)
+        samples, framing = self.samples, self.samples.framing
+        resamplers = {ALIGNED: Resampler(samples.size, framing.fill, framing.interpolation, self.options.image_format)}
+        for name in self.companions:
+            layer = samples.layers[name]
+            resamplers[name] = replace(
+                resamplers[ALIGNED], labels=vote_on_labels(session.engine, layer.images[layer.present])
+            )
+        format = FORMATS[self.options.format](session, samples, resamplers)
+        session.output.claim_missing([TRANSFORMS])
+        plan = plan_statistics(session, SetPlan(format.batch, format=format, resamplers=resamplers))
+        return plan if samples.alignments.warps.displacements is None else plan_warps(session, plan)
 
-    def learn(self, session: Session) -> Layout:
-        """Which companions hold labels, and so what each layer's files or array must be."""
-        output, samples, layout = session.output, self.samples, Layout({}, {}, {})
-        plain = Resampler(samples.size, samples.framing.fill, samples.framing.interpolation, self.options.image_format)
-        for name, layer in samples.layers.items():
-            present = layer.images[layer.present]
-            labels = name != ALIGNED and vote_on_labels(session.engine, present)
-            resampler = layout.resamplers[name] = replace(plain, labels=labels)
-            if len(present) and (self.options.format == "zarr" or resampler.format == "png"):
-                headers = headers_of(session, session.engine.batch(present), name)
-                if resampler.format == "png":
-                    require_png(present, headers, "--image-format")
-                else:
-                    layout.bands[name] = Bands.common_to(headers).for_fill(resampler.makes_floats)
-            if self.options.format != "zarr":
-                layer = layer.named(resampler, output.is_caseless, layout.layers.get(ALIGNED))
-            layout.layers[name] = layer
-        needed = len(samples.alignments) * sum(bands.nbytes(samples.size) for bands in layout.bands.values())
-        session.disk.reserve(output.folder, needed, "the arrays", "free some, or choose a smaller --size")
-        output.claim_missing(self._files(layout, np.ones(len(samples.alignments), bool)))
-        return layout
+    def learn(self, session: Session) -> None:
+        """The run or the fit has done that."""
 
-    def apply(self, session: Session, model: Layout, plan: Plan) -> Exported:
+    def apply(self, session: Session, model: None, plan: Plan) -> Exported:
         """A shard is written whole, so the other samples of a changed image's chunk are written again too."""
-        samples, batch, output = self.samples, plan.batch, session.output
-        whole = session.engine.batch(self.listing.images, batch.chunk_size)
-        rows = np.flatnonzero(np.isin(whole.rows // batch.chunk_size, batch.rows // batch.chunk_size))
-        resamplers = model.resamplers | {ALIGNED: measuring(plan, model.resamplers[ALIGNED])}
-        grids, fields = samples.alignments.warps.displacements, None
-        if self.options.format == "tar":
-            fields = sample_fields(whole.items, samples.alignments, samples.annotations)
-        warps = None if grids is None else WarpWriter.open(output, plan, grids.grid, None)
-        exporter = Exporter(self._writer(session, plan, replace(model, resamplers=resamplers)), warps)
-        layers = [*model.layers.values()]
-        first, *others = exporter.run(session, replace(plan, batch=whole[rows]), samples.alignments, fields, layers)
-        absences = [layer.faults[rows] + written.faults for layer, written in zip(layers[1:], others, strict=True)]
-        done = replace(from_own_pixels(samples.alignments[rows], first.sizes), checksums=first.originals)
-        results = Exported(**vars(done), absences=np.array(absences, object).reshape(-1, len(rows)).T)
-        return results.with_faults(first.faults)[np.isin(rows, batch.rows)]
+        assert isinstance(plan, SetPlan) and plan.format
+        format, output, alignments = plan.format, session.output, self.samples.alignments
+        whole, grids = format.batch, alignments.warps.displacements
+        rows = np.flatnonzero(np.isin(whole.rows // whole.chunk_size, plan.batch.rows // whole.chunk_size))
+        writer = format.writer(output, plan.resamplers | {ALIGNED: measuring(plan, plan.resamplers[ALIGNED])})
+        exporter = Exporter(writer, None if grids is None else WarpWriter.open(output, plan, grids.grid, None))
+        first, *others = exporter.run(session, replace(plan, batch=whole[rows]), alignments, format)
+        absences = np.empty((len(rows), len(others)), object)
+        for column, name, written in zip(absences.T, self.companions, others, strict=True):
+            column[:] = format.layers[name].faults[rows] + written.faults
+        done = replace(from_own_pixels(alignments[rows], first.sizes), checksums=first.originals)
+        results = Exported(**vars(done), absences=absences).with_faults(first.faults)
+        return results[np.isin(rows, plan.batch.rows)] if plan.afresh else results
 
-    def publish(self, session: Session, model: Layout, plan: Plan, results: Exported) -> Summary:
-        output, samples, format = session.output, self.samples, self.options.format
+    def publish(self, session: Session, model: None, plan: Plan, results: Exported) -> Summary:
+        assert isinstance(plan, SetPlan) and plan.format and results.absences is not None
+        output, samples, readable = session.output, self.samples, results.readable
         require_readable(plan.images, results)
-        assert results.absences is not None
-        has = {
-            name: (why == "") & results.readable for name, why in zip(self.companions, results.absences.T, strict=True)
-        }
-        output.expect(self._files(model, results.readable, has) if format != "zarr" else ())
-        flags, texts = {f"has_{name}": present for name, present in has.items()}, dict[str, Array]()
-        if format == "zarr":
-            fields, results = (
-                sample_fields(plan.images, results, samples.annotations),
-                replace(results, rows=plan.batch.rows),
-            )
-            names = samples.annotations.landmarks.in_columns()[0] if samples.annotations else ()
-            publish_group(output, self._array_writers(session, plan, model), fields, flags, names)
-        elif format == "tar":
-            texts["key"] = objects([*map(sample_key, range(len(results)))])
-        else:
-            for name, present in {ALIGNED: results.readable, **has}.items():
-                texts[f"{name}_file"] = np.where(present, f"{name}/" + model.layers[name].names, "")
-        texts |= {title: np.where(present, "1", "0") for title, present in flags.items()}
-        notes = [*samples.notes, *self.listing.notes, *self._of_companions(model, results)]
+        notes, present = [*samples.notes, *self.listing.notes], {ALIGNED: readable}
+        for name, reasons in zip(self.companions, results.absences.T, strict=True):
+            present[name] = readable & (reasons == "")
+            if len(rows := np.flatnonzero(readable & ~present[name])):
+                first = f"such as {plan.images.keys[rows[0]]}: {reasons[rows[0]]}"
+                notes.append(f"has_{name} is 0 for {count(len(rows), 'sample')}, {first}")
+            if taken := how_taken(plan.resamplers[name]):
+                notes.append(f"the images in {name} were taken for {taken}")
+        columns = plan.format.publish(output, results, present)
+        columns |= {title: np.where(flags, "1", "0") for title, flags in flags_of(present).items()}
         if samples.annotations:
-            files = samples.annotations.files(
-                results.readable, model.layers[ALIGNED].names if format == "files" else None
-            )
-            output.claim_missing(files)
+            output.claim_missing(files := samples.annotations.files(readable, plan.format.image_names))
             output.write(files)
         boxed = replace(plan.images, boxes=results.boxes if samples.has_boxes else None)
-        notes += publish_run(session, plan, boxed, results, model.resamplers[ALIGNED], samples.mirror, texts)
+        notes += publish_run(session, plan, boxed, results, plan.resamplers[ALIGNED], samples.mirror, columns)
         return summarise(plan.images, results, notes)
-
-    def _files(self, layout: Layout, readable: Array, has: Mapping[str, Array] | None = None) -> Iterator[str]:
-        """That hold the pixels."""
-        if self.options.format == "zarr":
-            yield from layout.layers
-        elif self.options.format == "tar":
-            yield from map(shard_name, range(-(-len(readable) // shard_size(len(readable), self.samples.size))))
-        else:
-            for name, layer in layout.layers.items():
-                yield from (f"{name}/{file}" for file in layer.names[(has or {}).get(name, readable)] if file)
-
-    def _writer(self, session: Session, plan: Plan, layout: Layout) -> SetWriter:
-        staging = session.output.staging
-        if self.options.format == "tar":
-            return ShardWriter(staging, layout.resamplers)
-        if self.options.format == "zarr":
-            return LayerWriters([*self._array_writers(session, plan, layout).values()])
-        return LayerWriters([AlignedFileWriter(staging / name, each) for name, each in layout.resamplers.items()])
-
-    def _array_writers(self, session: Session, plan: Plan, layout: Layout) -> dict[str, ArrayWriter]:
-        staging, axes = session.output.staging, {name: f"{name}_channel" for name in self.companions}
-        return {
-            name: ArrayWriter.open(
-                staging / name, plan.batch, bands, layout.resamplers[name], axes.get(name, "channel")
-            )
-            for name, bands in layout.bands.items()
-        }
-
-    def _of_companions(self, layout: Layout, results: Exported) -> Iterator[str]:
-        assert results.absences is not None
-        for name, reasons in zip(self.companions, results.absences.T, strict=True):
-            for row in (rows := np.flatnonzero((reasons != "") & results.readable))[:1]:
-                first = f"such as {self.listing.images.keys[row]}: {reasons[row]}"
-                yield f"has_{name} is 0 for {count(len(rows), 'sample')}, {first}"
-            if taken := how_taken(layout.resamplers[name]):
-                yield f"the images in {name} were taken for {taken}"

@@ -1,6 +1,6 @@
 """The one pass that writes all of each sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import GenericAlias
 from typing import Any
@@ -17,7 +17,7 @@ from dfunnel.results import Alignments
 from dfunnel.rows import Array
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint, Total
-from dfunnel.sets.formats import SetWriter
+from dfunnel.sets.formats import Format, SetWriter
 from dfunnel.sets.layers import Layer
 
 
@@ -26,17 +26,18 @@ class Exporter:
     writer: SetWriter
     warps: WarpWriter | None  # of a dense set
 
-    def run(
-        self, session: Session, plan: Plan, alignments: Alignments, fields: Array | None, layers: Sequence[Layer]
-    ) -> tuple[Written, ...]:
-        """What each layer wrote for the plan's rows. The other arguments have all the job's."""
-        kind: Any = GenericAlias(tuple, (Written,) * len(layers))
+    def run(self, session: Session, plan: Plan, alignments: Alignments, format: Format) -> tuple[Written, ...]:
+        """What each layer wrote for the plan's rows. `alignments` are of all the samples."""
+        kind: Any = GenericAlias(tuple, (Written,) * len(format.layers))
         checkpoint: Checkpoint[tuple[Written, ...]] | None = None if plan.afresh else Checkpoint(kind, (), self._holds)
-        rows = plan.batch.rows if len(plan) < len(alignments) else slice(None)
-        columns = (None if column is None else column[rows] for column in (alignments, fields, *layers))
+        rows = plan.batch.rows if plan.afresh else slice(None)
+        columns = (
+            None if each is None else each[rows] for each in (alignments, format.fields, *format.layers.values())
+        )
 
         def watch(batch: Batch[Collection], written: tuple[Written, ...]) -> None:
-            session.live.note_faults(batch, alignments[batch.rows].with_faults(written[0].faults))
+            if written[0].faults.any():
+                session.live.note_faults(batch, alignments[batch.rows].with_faults(written[0].faults))
 
         task: Callable[..., tuple[tuple[Written, ...], object]] = self._export
         return session.engine.map_adding(

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,7 +15,6 @@ from dfunnel.images.collection import Collection
 from dfunnel.images.listing import Listing
 from dfunnel.images.naming import ALIGNED, aligned_names
 from dfunnel.pipeline.companions import require_twins, row_for_row, with_originals
-from dfunnel.pipeline.resampler import Resampler
 from dfunnel.rows import Array, Table, objects, spread
 from dfunnel.sets.fields import FIELD_NAMES
 from dfunnel.sets.sources import Source
@@ -46,10 +45,10 @@ class Layer(Table):
     def present(self) -> Array:
         return np.asarray(self.faults == "")
 
-    def named(self, resampler: Resampler, caseless: bool, first: "Layer | None") -> Self:
+    def named(self, format: str | None, caseless: bool, first: "Layer | None") -> Self:
         """A companion is called as its image in the `first` layer is, with its own extension."""
         present = self.present
-        names = aligned_names(self.images[present], resampler.format, caseless) if present.any() else []
+        names = aligned_names(self.images[present], format, caseless)
         if first is not None:
             pairs = zip(first.names[present], names, strict=True)
             names = [stem(twin) + posixpath.splitext(own)[1] for twin, own in pairs]
@@ -58,6 +57,11 @@ class Layer(Table):
 
     def portable(self) -> Self:
         return replace(self, images=self.images.portable())
+
+
+def flags_of(present: Mapping[str, Array]) -> dict[str, Array]:
+    """By their titles: which samples have each kind of companion."""
+    return {f"has_{name}": rows for name, rows in present.items() if name != ALIGNED}
 
 
 def require_layer_names(pairs: Iterable[tuple[str, object]]) -> None:

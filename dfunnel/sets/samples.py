@@ -78,6 +78,10 @@ class Samples:
         )
 
     @property
+    def images(self) -> Collection:
+        return self.layers[ALIGNED].images
+
+    @property
     def landmarks_digest(self) -> str:
         return str(checksum(self.annotations.files(self.alignments.readable).values())) if self.annotations else ""
 

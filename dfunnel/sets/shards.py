@@ -3,35 +3,51 @@
 import heapq
 import io
 import json
+import math
 import posixpath
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
 from dfunnel.files.location import Location
-from dfunnel.geometry.matrices import Size
 from dfunnel.images.collection import Collection
 from dfunnel.pipeline.delivery import Written
 from dfunnel.pipeline.resampler import Resampler, from_own_pixels
+from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.writers import Data, checksum_of, rendered
 from dfunnel.results import Alignments
-from dfunnel.rows import Array
+from dfunnel.rows import Array, objects
 from dfunnel.runtime.batch import Batch, power_of_two_within
-from dfunnel.sets.fields import as_documents
-from dfunnel.sets.formats import SetWriter
+from dfunnel.sets.fields import as_documents, sample_fields
+from dfunnel.sets.formats import Format, SetWriter, as_files
 from dfunnel.sets.layers import Layer
+from dfunnel.sets.samples import Samples
+from dfunnel.store.output import Output
 
 SHARDS = 8  # at least, so that each of a loader's workers has one
 MOST_SAMPLES = 2048  # in a shard, which is one task's work
 MOST_PIXELS = 500e6  # likewise: some hundred megabytes
 
 
-def shard_size(samples: int, size: Size) -> int:
-    """It does not depend on the workers, so neither do the shards."""
-    return power_of_two_within(min(samples / SHARDS, MOST_SAMPLES, MOST_PIXELS / (size[0] * size[1])))
+class Shards(Format):
+    def __init__(self, session: Session, samples: Samples, resamplers: Mapping[str, Resampler]) -> None:
+        """A shard's size does not depend on the workers."""
+        most = min(len(samples.images) / SHARDS, MOST_SAMPLES, MOST_PIXELS / math.prod(samples.size))
+        self.batch = session.engine.batch(samples.images, power_of_two_within(most))
+        self.layers = as_files(session, samples, resamplers)
+        self.fields = sample_fields(samples.images, samples.alignments, samples.annotations)
+        self._names = [*map(shard_name, range(len(self.batch.chunks())))]
+        session.output.claim_missing(self._names)
+
+    def writer(self, output: Output, resamplers: Mapping[str, Resampler]) -> SetWriter:
+        return ShardWriter(output.staging, resamplers)
+
+    def publish(self, output: Output, results: Alignments, present: Mapping[str, Array]) -> dict[str, Array]:
+        output.expect(self._names)
+        return {"key": objects([*map(sample_key, range(len(results)))])}
 
 
 def shard_name(index: int) -> str:
@@ -48,7 +64,7 @@ class ShardWriter(SetWriter):
     """A shard to a chunk."""
 
     folder: Location
-    resamplers: dict[str, Resampler]  # by the layers' names
+    resamplers: Mapping[str, Resampler]  # by the layers' names
 
     def write(
         self, batch: Batch[Collection], alignments: Alignments, fields: Array | None, layers: Sequence[Layer]

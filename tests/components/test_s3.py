@@ -94,6 +94,25 @@ def test_zarr_arrays_and_fits_on_s3(s3, cluster, run, model):
     )
 
 
+@pytest.mark.parametrize("format", ["files", "tar", "zarr"])
+def test_a_set_on_s3_is_the_local_one(s3, cluster, run, truth, tmp_path, format):
+    command = (
+        "export",
+        run,
+        "s3://bucket/images",
+        "--with",
+        "twins=s3://bucket/images",
+        "--landmarks",
+        truth,
+        "--format",
+        format,
+    )
+    dfunnel(*command, "-o", tmp_path / "set")
+    dfunnel(*command, "-o", f"s3://bucket/set-{format}", "--scheduler", cluster.scheduler.address)
+    for path in (path for path in (tmp_path / "set").rglob("*") if path.is_file()):
+        assert s3.cat(f"bucket/set-{format}/{path.relative_to(tmp_path / 'set')}") == path.read_bytes(), path
+
+
 def test_dense_warps_on_s3(s3, cluster, folder, tmp_path):
     address = ["--scheduler", cluster.scheduler.address]
     dfunnel("congeal", "s3://bucket/images", "-o", "s3://bucket/dense", "--dense", "--no-images", *address)
