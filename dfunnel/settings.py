@@ -18,6 +18,7 @@ EXPORTS = ("pts", "tps", "coco", "yolo", "deeplabcut")
 POINT_FORMATS = ("csv", *EXPORTS)
 
 SEED = 0
+ALL, DEFAULT_SAMPLE = "all", 4096  # images that a funnel is learned from: more do not improve it
 DEMO_COUNT, DEMO_COUNTS = 200, (10, 10_000_000)  # faces: a few seconds' work; enough to train on, and the most
 MAX_SEED = 2**31 - 1  # OpenCV takes a 32-bit seed
 MAX_CLUSTERS = 128  # a posterior is a byte, so more clusters than this would mostly round to nothing

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from measuring import DATA, FACES, choose, dfunnel, row
 
-from dfunnel import Congealer
+from dfunnel import Congealer, cartoons
 from dfunnel.congeal.field import entropy, mean_field
 from dfunnel.files.location import Location
 from dfunnel.geometry.matrices import MIRROR, scale_of, similarity
@@ -70,6 +70,31 @@ def congealing(folder: Path) -> None:
             for name in ("300", "mixed")
         ),
     )
+
+
+def sample_size(folder: Path) -> None:
+    """What a funnel gains from more images: the excess on real faces, and the scatter in pixels on cartoons."""
+    for name, sizes in (("faces", (62, 125, 250, 500, 1000)), ("faces-loose", (37, 75, 150, 300))):
+        for size in sizes:
+            found = []
+            for seed in range(3):
+                dfunnel(
+                    "congeal",
+                    DATA / name / "images",
+                    "--no-images",
+                    "--sample",
+                    size,
+                    "--seed",
+                    seed,
+                    out=folder / "out",
+                )
+                found.append(score("spread", name, folder / "out/transforms.csv")["excess"])
+            row(name, size, float(np.mean(found)), f"{min(found):.2f} to {max(found):.2f}")
+    drawn = [cartoons.draw(index, 7, 96) for index in range(16_384)]
+    pixels, points = np.array([face.image for face in drawn]), np.array([face.landmarks for face in drawn[:2000]])
+    for size in (64, 256, 1024, 4096, 16_384):
+        aligned = Congealer(features="sift", sample="all").fit(pixels[-size:]).align(pixels[:2000]).to_aligned(points)
+        row("cartoons", size, float(np.linalg.norm(aligned - np.median(aligned, axis=0), axis=2).mean()))
 
 
 def variants(folder: Path) -> None:
@@ -161,4 +186,4 @@ def dense(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    choose({section.__name__: section for section in (congealing, variants, verdicts, photographs, dense)})
+    choose({section.__name__: section for section in (congealing, sample_size, variants, verdicts, photographs, dense)})

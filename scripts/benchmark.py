@@ -102,7 +102,7 @@ def headline(folder: Path) -> None:
     """CPU for each further image, in decodes; then whole commands."""
     unit, counts = decode(), (1000, 7000)
     row("one decode, ms", 1000 * unit)
-    row("congeal", further(folder, FACES, counts, "congeal", ..., "--no-images") / unit)
+    row("congeal", further(folder, FACES, counts, "congeal", ..., "--sample", "all", "--no-images") / unit)
     row("funnel", further(folder, FACES, counts, "funnel", funnel(folder), ..., "--no-images") / unit)
     for source in (WILD / "test/images", FACES):
         row(

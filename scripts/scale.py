@@ -49,7 +49,7 @@ def warm(folder: Path, scheduler: Path) -> None:
 
 def speedup(folder: Path) -> None:
     """Congealing 10,000 faces, images written, on one worker process and on two."""
-    images, walls = linked(folder / "10000", FACES, 10_000), []
+    images, walls = shifted(folder / "10000", FACES, 10_000), []
     for workers in (1, 2):
         with process_cluster(folder, workers) as (scheduler, processes), Client(scheduler_file=scheduler) as client:
             warm(folder, scheduler)
@@ -62,7 +62,7 @@ def speedup(folder: Path) -> None:
                 return [cpu(processes), cpu(processes[:1]), loops, tasks]
 
             before = counters()
-            walls.append(dfunnel("congeal", images, "--scheduler", scheduler, out=folder / "out").wall)
+            walls.append(dfunnel("congeal", images, "--sample", "all", "--scheduler", scheduler, out=folder / "out").wall)
             total, scheduling, loops, tasks = (after - start for after, start in zip(counters(), before, strict=True))
             row(
                 workers,
@@ -77,12 +77,12 @@ def speedup(folder: Path) -> None:
 def hundred_thousand(folder: Path) -> None:
     """Congealing all of 10,000 and of 100,000, with no images written, on two worker processes."""
     for count in (10_000, 100_000):
-        images = linked(folder / str(count), FACES, count)
+        images = shifted(folder / str(count), FACES, count)
         with process_cluster(folder, 2) as (scheduler, processes), Client(scheduler_file=scheduler) as client:
             warm(folder, scheduler)
             before = cpu(processes), cpu(processes[:1]), psutil.net_io_counters(True)["lo"].bytes_sent
             with largest_size(folder / "out/.scratch") as scratch:
-                cost = dfunnel("congeal", images, "--no-images", "--scheduler", scheduler, out=folder / "out")
+                cost = dfunnel("congeal", images, "--sample", "all", "--no-images", "--scheduler", scheduler, out=folder / "out")
             row(
                 count,
                 f"{1000 * cost.wall / count:.2f} ms wall",
@@ -103,14 +103,12 @@ def hundred_thousand(folder: Path) -> None:
 
 
 def million(folder: Path) -> None:
-    """1,000,000 faces, learning from 5,000, into one array of 64 × 64."""
+    """1,000,000 faces, into one array of 64 × 64."""
     images = linked(folder / "million", FACES, 1_000_000)
     with process_cluster(folder, 2) as (scheduler, processes):
         cost = dfunnel(
             "congeal",
             images,
-            "--sample",
-            5000,
             "--format",
             "zarr",
             "--size",

@@ -29,6 +29,14 @@ def test_the_matrix_reproduces_the_aligned_image(run, folder):
         )
 
 
+def test_a_large_collection_is_learned_from_a_sample(folder, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("dfunnel.jobs.congeal.DEFAULT_SAMPLE", 24)
+    assert "64 images" in dfunnel("congeal", folder, "-o", tmp_path / "some", "--no-images").err
+    assert "learned from 24 images" in dfunnel("info", tmp_path / "some").out
+    dfunnel("congeal", folder, "-o", tmp_path / "all", "--no-images", "--sample", "ALL")
+    assert (tmp_path / "all/transforms.csv").read_bytes() == (run / "transforms.csv").read_bytes()
+
+
 def test_a_run_leaves_only_its_results(run):
     names = {"aligned", "funnel.zarr", "transforms.csv", "report.html", "mean.png", "summary.json"}
     names |= {"mean.tiff", "std.tiff", "count.tiff", "dfunnel.json", ".written"}
@@ -188,6 +196,7 @@ def test_the_output_may_lie_inside_the_input(few):
         ("--rotation nan", "from 0 to 180"),
         ("--views 4", "at least 12 images"),
         ("--sample 1", "at least 2"),
+        ("--sample most", "a whole number or all"),
         ("--format jpeg", "png, tiff, zarr or stack"),
         ("--format png --no-images", "cannot go with"),
         ("--workers 0", "from 1 to"),

@@ -7,6 +7,8 @@ from typer import Argument, Exit, Option, Typer
 
 from dfunnel.cli import options as o
 from dfunnel.settings import (
+    ALL,
+    DEFAULT_SAMPLE,
     DEMO_COUNT,
     EXPORTS,
     FEATURES,
@@ -104,7 +106,9 @@ def congeal(
     window: Annotated[
         str, o.choice("The part to align: auto, none (every pixel alike), or a box in pixels.", "auto|none|X,Y,W,H")
     ] = CongealSettings.window,
-    sample: Annotated[int | None, Option(metavar="N", help="Learn from N images, and funnel the rest.")] = None,
+    sample: Annotated[
+        str | None, o.choice(f"Learn from N images, and funnel the rest. Default: {DEFAULT_SAMPLE}.", f"N|{ALL}")
+    ] = None,
     boxes: o.Boxes = None,
     category: o.Category = None,
     no_images: o.NoImages = False,
@@ -127,7 +131,8 @@ def congeal(
     command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category)
     settings = CongealSettings(transform, clusters, window, features, rotation, mirror, views, seed, dense)
     framing, options = Framing(**o.framing(size, crop, fill, interpolation)), ImageOptions(not no_images, format)
-    command.run(CongealJob(command.find(images), settings, framing, sample, options, weights))
+    learned = int(sample) if sample and sample.isdecimal() else sample
+    command.run(CongealJob(command.find(images), settings, framing, learned, options, weights))
 
 
 @app.command()

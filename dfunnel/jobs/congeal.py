@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 from dfunnel.annotations.transforms import TRANSFORMS
@@ -19,8 +20,8 @@ from dfunnel.pipeline.weights import find_weights, is_on_hub
 from dfunnel.results import Alignments, Summary
 from dfunnel.runtime.progress import Forecast
 from dfunnel.semantic.funnel import AnyFunnel
-from dfunnel.semantic.learn import SAMPLE
-from dfunnel.settings import CongealSettings, Framing, ImageOptions
+from dfunnel.semantic.learn import SAMPLE as NETWORK_SAMPLE
+from dfunnel.settings import ALL, DEFAULT_SAMPLE, CongealSettings, Framing, ImageOptions
 from dfunnel.store.models import FUNNEL_FOLDER, load_model, model_files
 from dfunnel.store.schema import FUNNEL
 from dfunnel.text import redact
@@ -31,14 +32,16 @@ from dfunnel.version import __version__
 class CongealJob(Job[Learned, Alignments]):
     settings: CongealSettings
     framing: Framing
-    sample: int | None = None  # images to learn from; by default all, or a few hundred on the network's features
+    sample: int | str | None = None  # images to learn from, or "all"; by default, as many as are of any use
     options: ImageOptions = field(default_factory=ImageOptions)
     weights: str | None = None  # the network's: a path, or a name on the hub
 
     def __post_init__(self) -> None:
+        is_number = isinstance(self.sample, Integral)
+        require(is_number or self.sample in (None, ALL), f"sample must be a whole number or {ALL}, not {self.sample!r}")
         size, least = self._learning_size, least_images(self.settings)
         require(size >= least, f"congealing needs at least {least} images to learn from, not {size}")
-        require(size <= MAX_IMAGES, f"a funnel is learned from at most {MAX_IMAGES:,} images; use --sample")
+        require(size <= MAX_IMAGES, f"a funnel is learned from at most {MAX_IMAGES:,} images; give --sample a number")
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -63,7 +66,7 @@ class CongealJob(Job[Learned, Alignments]):
     def learn(self, session: Session) -> Learned:
         if saved := self._saved_funnel(session):
             return Learned(saved, is_saved=True)
-        images, most = self.listing.images, self.sample or SAMPLE
+        images, most = self.listing.images, self._sample_size(NETWORK_SAMPLE)
         learned = learn_funnel(session, images, self._learning_size, most, self.settings, self.framing, self.weights)
         return replace(learned, is_saved=_funnel_in(session) is not None)
 
@@ -85,8 +88,11 @@ class CongealJob(Job[Learned, Alignments]):
 
     @property
     def _learning_size(self) -> int:
+        return self._sample_size(NETWORK_SAMPLE if self._is_dino else DEFAULT_SAMPLE)
+
+    def _sample_size(self, default: int) -> int:
         count = len(self.listing.images)
-        return min(count, (SAMPLE if self._is_dino else count) if self.sample is None else self.sample)
+        return count if self.sample == ALL else min(count, default if self.sample is None else int(self.sample))
 
     def _saved_funnel(self, session: Session) -> AnyFunnel | None:
         """The funnel of a finished run, unless it must be learned again: because it is missing or was replaced, or
