@@ -1,4 +1,5 @@
-"""The passes that congealing expects, with rough costs. They only shape the progress bar and the time left."""
+"""The passes that congealing expects, with rough costs. They shape the progress bar and the time left, and tell
+how many workers a job can use."""
 
 from dfunnel.dense import learn as dense
 from dfunnel.runtime.progress import Cost, Forecast

@@ -12,6 +12,7 @@ from dfunnel.files.location import Location
 from dfunnel.files.snapshot import digest_of_names
 from dfunnel.images.listing import Listing
 from dfunnel.pages.live import Ending
+from dfunnel.pipeline import costs
 from dfunnel.pipeline.monitor import monitored
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.reports import REPORT
@@ -44,8 +45,8 @@ class Job(ABC, Generic[Model, R]):
 
     @property
     def forecast(self) -> Forecast:
-        """What its progress is measured against. By default, the first pass of `apply` is the whole job."""
-        return Forecast(applying=1.0)
+        """What its progress is measured against. By default, the first pass of `apply` is the whole job, and a quick one."""
+        return Forecast(applying=costs.FUNNEL * len(self.listing.images))
 
     @abstractmethod
     def check(self, session: Session) -> Plan:

@@ -10,6 +10,8 @@ from dfunnel.rows import Array, Table
 
 MAX_CHUNK = 128  # rows: enough to make a chunk's overheads small, and few enough for a worker's memory
 CHUNKS_A_THREAD = 4  # in a small job, so that no thread is left with the last long task
+GROWN = 32  # threads that a smaller cluster may come to have
+ECONOMIC_CHUNK = 16  # rows: a chunk is cut no finer for threads that may never come
 T = TypeVar("T")
 
 
@@ -37,8 +39,9 @@ class Batch(Table, Generic[T]):
         return [slice(*span) for span in pairwise([*starts, len(self.rows)])]
 
 
-def chunk_size_for(rows: int, threads: int) -> int:
-    return power_of_two_within(min(MAX_CHUNK, rows // (CHUNKS_A_THREAD * threads)))
+def chunk_size_for(rows: int, threads: int, may_grow: bool) -> int:
+    for_later = max(ECONOMIC_CHUNK, rows // (CHUNKS_A_THREAD * GROWN)) if may_grow else MAX_CHUNK
+    return power_of_two_within(min(MAX_CHUNK, for_later, rows // (CHUNKS_A_THREAD * threads)))
 
 
 def power_of_two_within(most: float) -> int:

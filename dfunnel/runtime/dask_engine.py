@@ -4,9 +4,10 @@ import itertools
 import pickle
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, TypeVarTuple, cast
 
@@ -17,6 +18,7 @@ from distributed.comm import CommClosedError
 from dfunnel.errors import Failure
 from dfunnel.files.location import Location
 from dfunnel.rows import Array, join
+from dfunnel.runtime.adaptive import Demand, declare, withdraw
 from dfunnel.runtime.batch import Batch, chunk_size_for
 from dfunnel.runtime.cluster import Connection
 from dfunnel.runtime.crashes import External, find_crashing, in_subprocess, on_cluster
@@ -32,7 +34,8 @@ TASKS_A_THREAD = 3  # in the scheduler at once, so that the graph does not grow 
 USUAL_TASK = 0.5  # seconds: long beside a task's overhead, and short enough for progress to show
 SCHEDULER_TIME = 0.005  # seconds that a task may cost the scheduler
 QUICKEST_CHUNK = 0.03  # seconds, assumed until a pass has timed its own
-RECOUNT = 5.0  # seconds between counts of the workers, which join and leave
+RECOUNT = 1.0  # seconds between counts of the workers, which join and leave, and of the work that is left
+TIMED = 16  # the latest tasks, of which the quickest shows what a row takes
 LARGE_SUM = 64e6  # bytes
 RETRIES = 5  # of a task that Dask gave up on through no fault of its items
 T = TypeVar("T")
@@ -55,7 +58,14 @@ class DaskEngine(Engine):
         self._keys = (f"{secrets.token_hex(4)}{number:08x}" for number in itertools.count())
         self._crashing: set[Any] = set()
         self._setups: list[tuple[Broadcast[None], Future[Broadcast[None]]]] = []
+        self._job = self._key("job")
         self._count_threads()
+
+    def close(self) -> None:
+        """The caller's own client stays open, so the scheduler must be told that the job is over."""
+        if self._needs and self.client.status == "running":
+            with suppress(OSError):
+                self.client.run_on_scheduler(withdraw, self._job)
 
     def prepare_workers(self, setup: Callable[[], None]) -> None:
         if self._needs:
@@ -151,6 +161,8 @@ class DaskEngine(Engine):
         ending = as_completed(loop=self.client.loop, with_results=fetch != "nothing", raise_errors=False)
         restored = np.isin(batch.rows // batch.chunk_size, [int(each) for each in this_pass.found if each.isdecimal()])
         self.progress.begin(name, len(batch), int(restored.sum()))
+        row_times, timed = deque[float](maxlen=TIMED), itertools.count(1)
+        self._ask_for_workers(len(spans))
 
         def submit(task: Task, tries: int) -> None:
             setups = (future for _, future in self._setups)
@@ -161,7 +173,7 @@ class DaskEngine(Engine):
             ending.add(future)
 
         while True:
-            self._check()
+            self._check(len(spans))
             while not killed and sent < len(spans) and len(running) < TASKS_A_THREAD * self.threads:
                 pace = (time.monotonic() - began) * self.threads / done if done else None
                 group = spans[sent : sent + self._chunks_a_task(pace, len(spans), len(spans) - sent)]
@@ -181,7 +193,11 @@ class DaskEngine(Engine):
                 task, whole, tries = running.pop(future)
                 if future.status in ("finished", "lost", "pending"):  # what is lost with a worker is made again
                     done += len(task.chunks)
-                    self.progress.advance(sum(len(chunk.batch) for chunk in task.chunks))
+                    self.progress.advance(rows := sum(len(chunk.batch) for chunk in task.chunks))
+                    if isinstance(result, Partial):
+                        row_times.append(result.seconds / rows)
+                        if next(timed) > self.threads:  # each thread's first task may have compiled kernels
+                            self.progress.note_row_work(min(row_times))
                     yield task, whole, result
                 elif future.status == "error" and isinstance(future.exception(), KilledWorker) and tries < RETRIES:
                     killed.append((task, tries + 1))
@@ -196,13 +212,19 @@ class DaskEngine(Engine):
 
     def _chunk_size(self, rows: int) -> int:
         """A resumed job keeps the chunks that it began with."""
-        return self.remember("chunk size", Checkpoint(int, rows), lambda: chunk_size_for(rows, self.threads))
+        size = chunk_size_for(rows, self.threads, may_grow=self._needs is not None)
+        return self.remember("chunk size", Checkpoint(int, rows), lambda: size)
 
-    def _check(self) -> None:
+    def _check(self, chunks: int) -> None:
         if self._resumable:
             self._resumable.check()
         if self._needs and time.monotonic() - self._counted > RECOUNT:
             self._count_threads()
+            self._ask_for_workers(chunks)
+
+    def _ask_for_workers(self, chunks: int) -> None:
+        if self._needs:
+            self.client.run_on_scheduler(declare, self._job, self.client.id, Demand(self.progress.work_left, chunks))
 
     def _count_threads(self) -> None:
         if self.client.status != "running":
@@ -261,7 +283,8 @@ def start_engine(
     try:
         if needs:
             needs.check_cluster(connection.client)
-        yield DaskEngine(connection.client, needs, progress, resumable)
+        with closing(DaskEngine(connection.client, needs, progress, resumable)) as engine:
+            yield engine
     except KilledWorker:
         raise Failure("workers keep dying under tasks whose files are sound; give them more memory") from None
     except (CancelledError, CommClosedError):

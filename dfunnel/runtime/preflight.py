@@ -33,6 +33,8 @@ class Needs:
         except ImportError as error:
             raise Refusal(f"the scheduler cannot run dfunnel ({error}); install it there") from None
         for worker, answer in sorted(client.run(self.unmet, on_error="return").items()):
+            if isinstance(answer, OSError):  # it has just left, as an adaptive cluster's idle workers do
+                continue
             if isinstance(answer, BaseException):
                 answer = f"cannot run dfunnel {self.code} ({type(answer).__name__}: {answer}); install it there"
             if answer:

@@ -51,7 +51,9 @@ class Progress:
         self._threads, self._restored = 1, 0
         self._ahead: list[Cost] = []  # the passes that learn
         self._applying = 1.0  # the work of the one that follows them; with no forecast, the first pass is the job
+        self._correction = 0.0  # to that work, from the time that reading has taken
         self._present = Cost("")  # what is left of it
+        self._row_work = 0.0  # seconds of one worker thread, for each of its rows
         self._is_learning = False
         self._fraction = 0.0
         self._taken = self._expected = 0.0  # seconds, of the typical work so far
@@ -77,13 +79,16 @@ class Progress:
         """`restored` of its rows have checkpoints, and so take no time."""
         self.name, self.done, self.total, self._restored = name, 0, total, restored
         self._restart_clock()
-        self._present, names = Cost(name), [cost.name for cost in self._ahead]
+        self._present, work, names = Cost(name), 0.0, [cost.name for cost in self._ahead]
         if name in names:  # any before it were not needed, or were restored
             self._skip(names.index(name))
             self._credit(self._ahead[0].serial)
             self._present = replace(self._ahead.pop(0), serial=0.0)
+            work = self._present.work
         elif not self._is_learning:
-            self._present, self._applying = Cost(name, self._applying, again=0), 0.0
+            self._present, work = Cost(name, self._applying + self._correction, again=0), self._applying
+            self._applying = self._correction = 0.0
+        self._row_work = work / max(total, 1)
 
     def advance(self, rows: int) -> None:
         now, present = time.monotonic(), self._present
@@ -94,7 +99,7 @@ class Progress:
         if self.done - rows < self._restored:
             self._restart_clock()
         elif present.again is not None:
-            self._applying += present.again * (now - self._ticked - seconds) * self._threads
+            self._correction += present.again * (now - self._ticked - seconds) * self._threads
         elif seconds:
             self._taken += now - self._ticked
             self._expected += seconds + LATENCY * rows / self.total
@@ -106,6 +111,16 @@ class Progress:
         if threads != self._threads:
             self._restart_clock()
         self._threads, self.waiting = threads, not threads
+
+    def note_row_work(self, seconds: float) -> None:
+        """What a row of the present pass takes a thread, as the workers have timed it."""
+        self._row_work = seconds
+
+    @property
+    def work_left(self) -> float:
+        """Seconds of one worker thread, for the whole job. Unlike the time left it holds no waiting, which more
+        workers would not shorten."""
+        return self._row_work * (self.total - self.done) + sum(cost.work for cost in self._ahead) + self._applying
 
     @property
     def percent(self) -> int:
@@ -144,7 +159,8 @@ class Progress:
 
     @property
     def _seconds_later(self) -> float:
-        return sum(cost.seconds(self._threads) for cost in (*self._ahead, Cost("", self._applying)))
+        last = Cost("", self._applying + self._correction)
+        return sum(cost.seconds(self._threads) for cost in (*self._ahead, last))
 
     def _credit(self, seconds: float) -> None:
         """So much of what is expected is done, and so the same share of the rest of the bar."""

@@ -4,8 +4,9 @@ import functools
 import operator
 import pickle
 import threading
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from dfunnel.errors import Failure
@@ -33,9 +34,10 @@ class Partial:
 
     rows: dict[int, Any]  # by the chunk's index
     total: Any = 0
+    seconds: float = 0.0  # that its task took
 
     def rows_only(self) -> "Partial":
-        return Partial(self.rows)
+        return replace(self, total=0)
 
 
 def add_up(parts: Sequence[Partial]) -> Partial:
@@ -125,7 +127,9 @@ class Task:
             setup.open()
         try:
             with single_threaded():
-                return functools.reduce(lambda *parts: merge(parts), map(this_pass.run, self.chunks))
+                began = time.monotonic()
+                whole = functools.reduce(lambda *parts: merge(parts), map(this_pass.run, self.chunks))
+                return replace(whole, seconds=time.monotonic() - began)
         except Failure as error:  # whose context may be an error that Dask cannot send
             message = redact(str(error))
         except Exception as error:
