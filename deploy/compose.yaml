@@ -3,7 +3,7 @@ name: dfunnel
 
 x-dfunnel: &dfunnel
   image: dfunnel
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never # the name is local: a registry's image of that name would be a stranger's
   user: "${DFUNNEL_USER:-1000}"
   working_dir: /data
   environment:
@@ -16,6 +16,11 @@ x-dfunnel: &dfunnel
 services:
   scheduler:
     <<: *dfunnel
+    build: # here alone, since builds of one tag race; the other services depend on this one
+      context: ..
+      dockerfile: deploy/Dockerfile
+      args:
+        BAKE_WEIGHTS: ${BAKE_WEIGHTS:-no}
     command: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, ":8787"]
     ports: ["127.0.0.1:8787:8787"]
   worker:

@@ -13,13 +13,32 @@ spec:
       containers:
         - name: scheduler
           image: dfunnel
-          args: [dask, scheduler, --protocol, tls, --port, "8786", --dashboard-address, "127.0.0.1:8787"]
-          env: &env
-            - {name: DASK_CONFIG, value: /tls/dask.yaml}
+          args:
+            - dask
+            - scheduler
+            - --protocol=tls
+            - --port=8786
+            - --dashboard-address=127.0.0.1:8787
+            # The operator speaks only plain HTTP. It gets the two routes that it scales by, on a port of their own.
+            - --preload
+            - |
+              from distributed.http.scheduler.api import AdaptiveTargetHandler, RetireWorkersHandler
+              from tornado.web import Application
+
+              def dask_setup(scheduler):
+                  Application([
+                      ("/api/v1/retire_workers", RetireWorkersHandler, {"dask_server": scheduler}),
+                      ("/api/v1/adaptive_target", AdaptiveTargetHandler, {"dask_server": scheduler}),
+                  ]).listen(8788)
+          env:
+            - &config {name: DASK_CONFIG, value: /tls/dask.yaml}
+            # dfunnel queues only a few short tasks a thread, which at the default of 5s never ask for more workers.
+            - {name: DASK_DISTRIBUTED__ADAPTIVE__TARGET_DURATION, value: 100ms}
           volumeMounts: &mounts
             - {name: tls, mountPath: /tls, readOnly: true}
           ports:
             - {name: tcp-comm, containerPort: 8786, protocol: TCP}
+            - {name: http-operator, containerPort: 8788, protocol: TCP}
           readinessProbe:
             tcpSocket: {port: tcp-comm}
     service:
@@ -27,6 +46,8 @@ spec:
       selector: {dask.org/cluster-name: dfunnel, dask.org/component: scheduler}
       ports:
         - {name: tcp-comm, port: 8786, targetPort: tcp-comm, protocol: TCP}
+        # The operator looks for this name, though the dashboard is not behind it.
+        - {name: http-dashboard, port: 8788, targetPort: http-operator, protocol: TCP}
   worker:
     replicas: 8
     spec:
@@ -37,7 +58,7 @@ spec:
         - name: worker
           image: dfunnel
           args: [dask, worker, "tls://dfunnel-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1", --dashboard-address, "127.0.0.1:0"]
-          env: *env
+          env: [*config]
           envFrom:
             - secretRef: {name: dfunnel-s3}
           volumeMounts: *mounts
