@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t dfunnel [--build-arg BAKE_WEIGHTS=yes] .
-FROM python:3.12-slim
+FROM python:3.14-slim
 COPY pyproject.toml README.md constraints.txt /src/
 COPY dfunnel /src/dfunnel
 RUN pip install --no-cache-dir -c /src/constraints.txt "/src[s3,heic,tls]"

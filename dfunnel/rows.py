@@ -1,14 +1,13 @@
 """Tables: frozen dataclasses whose arrays are columns, with a row for each image."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64
 
-Array: TypeAlias = NDArray[Any]
-T = TypeVar("T")
+type Array = NDArray[Any]
 
 
 class Table:
@@ -28,14 +27,14 @@ class Table:
     def __len__(self) -> int:
         return len(next(iter(self.columns().values())))
 
-    def __getitem__(self, rows: "int | slice | Array") -> Self:
+    def __getitem__(self, rows: int | slice | Array) -> Self:
         return self.with_columns({name: column[rows] for name, column in self.columns().items()})
 
 
 _COLUMN = np.ndarray, Table
 
 
-def join(parts: Sequence[T]) -> T:
+def join[T](parts: Sequence[T]) -> T:
     """The rows of some arrays, tables, or tuples of those, one after another."""
     first: Any = parts[0]
     if isinstance(first, np.ndarray):
@@ -47,14 +46,14 @@ def join(parts: Sequence[T]) -> T:
     )
 
 
-def put(table: T, rows: Array, new: T) -> T:
+def put[T](table: T, rows: Array, new: T) -> T:
     """A copy with some rows replaced."""
     order = np.arange(count := len(cast(Any, table)))
     order[rows] = count + np.arange(len(rows))
     return cast(T, cast(Any, join([table, new]))[order])
 
 
-def spread(table: T, present: Array) -> T:
+def spread[T](table: T, present: Array) -> T:
     """From rows for the `present` items only, rows for all. The others get NaN, -1 or "", by the column's type."""
     if present.all():
         return table
@@ -67,7 +66,7 @@ def spread(table: T, present: Array) -> T:
     return cast(T, full)
 
 
-def pick(items: Sequence[T], rows: Array) -> list[T]:
+def pick[T](items: Sequence[T], rows: Array) -> list[T]:
     return [items[row] for row in rows.tolist()]
 
 

@@ -23,7 +23,7 @@ class Split:
     test: list[Path]
 
     @classmethod
-    def of(cls, name: str) -> "Split":
+    def of(cls, name: str) -> Split:
         if name == "wings":
             return cls(name, images(name)[:40], images(name)[40:])
         if (DATA / name / "train").exists():

@@ -53,7 +53,18 @@ def gil_shares(folder: Path, *arguments: object) -> tuple[float, float]:
     shutil.rmtree(folder / "out", ignore_errors=True)
     command = [*DFUNNEL, *map(str, arguments), "-o", folder / "out", "--workers", "1", "--quiet"]
     job, kinds = subprocess.Popen(command), ("gil", "idle")
-    record = ["py-spy", "record", "--pid", str(job.pid), "--nonblocking", "--rate", "50", "-f", "raw", "--full-filenames"]
+    record = [
+        "py-spy",
+        "record",
+        "--pid",
+        str(job.pid),
+        "--nonblocking",
+        "--rate",
+        "50",
+        "-f",
+        "raw",
+        "--full-filenames",
+    ]
     time.sleep(0.2)  # py-spy cannot attach until Python has started
     spies = [subprocess.Popen([*record, f"--{kind}", "-o", folder / kind], stdout=subprocess.DEVNULL) for kind in kinds]
     assert job.wait() == 0 and not any(spy.wait() for spy in spies)
@@ -100,7 +111,9 @@ def speedup(folder: Path) -> None:
                 return [cpu(processes), cpu(processes[:1]), loops, tasks]
 
             before = counters()
-            walls.append(dfunnel("congeal", images, "--sample", "all", "--scheduler", scheduler, out=folder / "out").wall)
+            walls.append(
+                dfunnel("congeal", images, "--sample", "all", "--scheduler", scheduler, out=folder / "out").wall
+            )
             total, scheduling, loops, tasks = (after - start for after, start in zip(counters(), before, strict=True))
             row(
                 workers,
@@ -120,7 +133,9 @@ def hundred_thousand(folder: Path) -> None:
             warm(folder, scheduler)
             before = cpu(processes), cpu(processes[:1]), psutil.net_io_counters(True)["lo"].bytes_sent
             with largest_size(folder / "out/.scratch") as scratch:
-                cost = dfunnel("congeal", images, "--sample", "all", "--no-images", "--scheduler", scheduler, out=folder / "out")
+                cost = dfunnel(
+                    "congeal", images, "--sample", "all", "--no-images", "--scheduler", scheduler, out=folder / "out"
+                )
             row(
                 count,
                 f"{1000 * cost.wall / count:.2f} ms wall",

@@ -38,7 +38,7 @@ class Examples:
     notes: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
 
-    def only(self, rows: Array) -> "Examples":
+    def only(self, rows: Array) -> Examples:
         known = np.isfinite(self.points[rows, :, 0]).any(axis=0)
         require(known.all(), f"the landmark {self.names[known.argmin()]} is missing from every example")
         columns = {name: getattr(self, name)[rows] for name in ("images", "points", "scales", "sources", "pictures")}
@@ -51,7 +51,7 @@ class Examples:
         files: Location | Sequence[Location],
         segments: Location | ArrayLike | None = None,
         category: str | None = None,
-    ) -> "Examples":
+    ) -> Examples:
         """Segments that are given take the place of the files' own. Points on curves are landmarks too, if every
         example has equally many and a model can hold them."""
         catalogue = Catalogue(images.names, images.folders)
@@ -77,7 +77,7 @@ class Examples:
         return replace(examples, notes=(*placed.notes, *examples.notes, *notes * has_curves), files=paths)
 
     @classmethod
-    def from_array(cls, images: Collection, points: Array, segments: Location | ArrayLike | None = None) -> "Examples":
+    def from_array(cls, images: Collection, points: Array, segments: Location | ArrayLike | None = None) -> Examples:
         points = checked_points(images, points)
         names, scales = numbered(points.shape[1]), np.full(len(images), np.nan)
         return _checked(

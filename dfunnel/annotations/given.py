@@ -32,7 +32,7 @@ class Given:
     @classmethod
     def read(
         cls, images: Collection, files: Sequence[Location], names: tuple[str, ...], category: str | None = None
-    ) -> "Given":
+    ) -> Given:
         """`names` are the model's."""
         catalogue = Catalogue(images.names, images.folders)
         read = LandmarkFiles.read(files, catalogue, category, images.boxes is not None)
@@ -55,7 +55,7 @@ class Given:
         return cls(points, records, known.curves, known.source, files)
 
     @classmethod
-    def from_array(cls, images: Collection, points: Array, names: tuple[str, ...]) -> "Given":
+    def from_array(cls, images: Collection, points: Array, names: tuple[str, ...]) -> Given:
         points = checked_points(images, points)
         require(points.shape[1] == len(names), f"the model has {len(names)} landmarks, not {points.shape[1]}")
         return cls(points)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from dfunnel.annotations.corrections import corrected, pairs
 from dfunnel.annotations.fit_tables import without_verdicts
@@ -17,7 +16,7 @@ from dfunnel.files.catalogue import Catalogue
 from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE, folded, stem
 
-Labelling: TypeAlias = tuple[tuple[str, ...], int]  # the names of a shape's points, if it has any, and their number
+type Labelling = tuple[tuple[str, ...], int]  # the names of a shape's points, if it has any, and their number
 _OF_POINTS = ("categories", "flip_idx")  # the extras of COCO and YOLO that hold only for points in the file's own order
 
 
@@ -31,7 +30,7 @@ class LandmarkFiles:
     @classmethod
     def read(
         cls, locations: Sequence[Location], catalogue: Catalogue, category: str | None, has_boxes: bool = False
-    ) -> "LandmarkFiles":
+    ) -> LandmarkFiles:
         """A file with no classes is taken whole, if `category` may be meant for another file or for the boxes."""
         documents = [without_verdicts(read_landmarks(file, catalogue, POINTS, bare=True)) for file in locations]
         classed = [any(shape.kind.name or shape.kind.number for shape in each.shapes) for each in documents]
@@ -55,7 +54,7 @@ class LandmarkFiles:
         names: tuple[str, ...] = (),
         owner: str = "",
         loose: bool = False,
-    ) -> "Known":
+    ) -> Known:
         """The points on a record's curves are landmarks if that makes `count` in all. `names` are those of the `owner`,
         such as a model, whose order the points then take. `loose` is as for `places`."""
         curved = [shape for each in self.documents for shape in each.shapes if shape.curves and shape.total == count]

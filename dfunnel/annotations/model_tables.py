@@ -103,5 +103,5 @@ def _mean(values: Array) -> Array:
     return np.asarray(np.nansum(values, axis=0) / np.where(counts, counts, np.nan))
 
 
-def _rounded(value: "float | Array | None") -> float | None:
+def _rounded(value: float | Array | None) -> float | None:
     return None if value is None or np.isnan(value) else float(f"{value:.4g}")

@@ -38,7 +38,7 @@ class Command:
         quiet: bool,
         boxes: str | None = None,
         category: str | None = None,
-    ) -> "Command":
+    ) -> Command:
         destination = Destination(Location.of(output), overwrite, Location.of(boxes) if boxes else None)
         return cls(
             destination, Resources(workers, scheduler, Location.of(scratch) if scratch else None, quiet), category
@@ -58,7 +58,7 @@ class Command:
         tell(lines + where_to_look(folder), self.resources.quiet)
 
 
-def tell_demo(demo: "Demo", quiet: bool) -> None:
+def tell_demo(demo: Demo, quiet: bool) -> None:
     lines = [line for folder, outcome in demo.outcomes.items() for line in _lines(folder, outcome)]
     scores = (
         f"congealing left {demo.excess:.1f} % of the eye gap, and landmarks are off by {demo.error:.1f} % of a face"

@@ -41,7 +41,7 @@ class Overlay:
     place: Array | None = None  # of the picture, as a box in shares of the original; by default, each image's own box
 
     @classmethod
-    def behind_boxes(cls, images: Sequence[WorkingImage]) -> "Overlay | None":
+    def behind_boxes(cls, images: Sequence[WorkingImage]) -> Overlay | None:
         """Where boxes are cut from much the same place in their originals, an overlay need not move with them."""
         places = np.array([image.box / np.tile(image.size, 2) for image in images])
         place = np.median(places, axis=0)
@@ -51,7 +51,7 @@ class Overlay:
         return replace(found, place=place) if found else None
 
     @classmethod
-    def find(cls, stack: Array) -> "Overlay | None":
+    def find(cls, stack: Array) -> Overlay | None:
         if not _is_telling(stack):
             return None
         gradients = _gradients(stack)
@@ -125,7 +125,7 @@ def _fixed_edges(gradients: Array) -> Array:
 
 def _solid(outlines: Array) -> Array:
     """With the small areas that they enclose, such as the strokes of bold letters."""
-    labels = np.asarray(cv2.connectedComponents((~outlines).view(np.uint8), connectivity=4)[1])
+    labels = np.asarray(cv2.connectedComponents((~outlines).view(np.uint8), connectivity=4)[1], int)
     areas = np.bincount(labels.ravel())
     solid: Array = outlines | (areas < ENCLOSED * areas[1:].max(initial=0))[labels]
     return solid
@@ -161,7 +161,7 @@ class Scene:
     contrast: float  # grey levels by which the object usually differs from it, at most
 
     @classmethod
-    def find(cls, stack: Array) -> "Scene | None":
+    def find(cls, stack: Array) -> Scene | None:
         if not _is_telling(stack):
             return None
         scene = _median(stack)

@@ -36,7 +36,7 @@ class Extent:
         """Its fields, for JSON."""
         return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
 
-    def on(self, canvas: Canvas) -> "Extent":
+    def on(self, canvas: Canvas) -> Extent:
         """With that canvas's pixels as the frame."""
         whole, window = (move(canvas.from_frame, points) for points in (self.whole, self.window))
         return Extent(whole, window, self.unit / float(scale_of(canvas.from_frame)), self.rescales)

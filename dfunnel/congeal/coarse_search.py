@@ -29,7 +29,7 @@ class Placements(Table):
     views: Array
 
     @classmethod
-    def as_framed(cls, count: int) -> "Placements":
+    def as_framed(cls, count: int) -> Placements:
         return cls(identities(count), np.zeros(count), np.zeros(count, int))
 
 

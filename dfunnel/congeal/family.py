@@ -27,7 +27,7 @@ class Family:
     mirror: bool
 
     @classmethod
-    def of(cls, settings: CongealSettings) -> "Family":
+    def of(cls, settings: CongealSettings) -> Family:
         limit = USUAL_LIMIT if settings.rotation is None else settings.rotation
         return cls(settings.family, limit, (settings.rotation or 0) > ROUGHLY_UPRIGHT, settings.mirror)
 

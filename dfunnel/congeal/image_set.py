@@ -42,10 +42,10 @@ class InMemory:
     def __len__(self) -> int:
         return len(self.images)
 
-    def subset(self, rows: Array) -> "InMemory":
+    def subset(self, rows: Array) -> InMemory:
         return InMemory(self.fetch(rows))
 
-    def prepared(self, preparation: Preparation) -> "InMemory":
+    def prepared(self, preparation: Preparation) -> InMemory:
         return InMemory(preparation.apply(self.images))
 
     def fetch(self, rows: Array) -> list[WorkingImage]:

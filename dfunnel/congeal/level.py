@@ -47,7 +47,7 @@ class Level:
         spacing: float,
         settings: CongealSettings,
         examples: int,
-    ) -> "Level":
+    ) -> Level:
         """The level that suits a sample of images as they now lie."""
         source, (low, high) = SOURCES[settings.features], window.bounds(frame)
         spacing *= min(1, window.sigma / USUAL_SIGMA) * source.coarseness

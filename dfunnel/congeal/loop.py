@@ -7,7 +7,6 @@ The *field* is the mean of the images' posteriors.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -64,7 +63,7 @@ class Iteration:
 
 # Calls `iteration.run` on every chunk of the images, joins their new states, and adds up their sums.
 # On a cluster it is `StoredImages.described`, in pipeline/stored_images.py.
-MapReduce: TypeAlias = Callable[[Iteration, ImageStates], tuple[ImageStates, Array]]
+type MapReduce = Callable[[Iteration, ImageStates], tuple[ImageStates, Array]]
 
 
 def iterate(

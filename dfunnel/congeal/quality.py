@@ -35,7 +35,7 @@ class QualityStatistics:
     spread: Array  # (4,)
 
     @classmethod
-    def of(cls, transforms: Array, scores: Array) -> "QualityStatistics":
+    def of(cls, transforms: Array, scores: Array) -> QualityStatistics:
         terms = _terms(transforms)
         middle, median = np.median(terms, axis=0), float(np.median(scores))
         spread = MAD_TO_SIGMA * np.median(np.abs(terms - middle), axis=0) + MIN_SPREAD
@@ -43,7 +43,7 @@ class QualityStatistics:
         lowest = float(np.quantile(statistics.penalised_scores(transforms, scores), DOUBTFUL_SHARE))
         return replace(statistics, doubtful=max(DOUBTFUL * median, lowest))
 
-    def calibrated(self, scores: Array, peaks: Array, controls: Array) -> "QualityStatistics":
+    def calibrated(self, scores: Array, peaks: Array, controls: Array) -> QualityStatistics:
         """From a sample's qualities and peak heights, and the qualities that the same search finds by chance."""
         chance = float(np.quantile(controls, CHANCE_QUANTILE))
         real = scores >= min(chance, scores.max())  # many may be outliers

@@ -26,7 +26,7 @@ class Region:
     whole: Size  # the median image's
 
     @classmethod
-    def find(cls, images: Sequence[WorkingImage], level: Level, is_held: bool) -> "Region | None":
+    def find(cls, images: Sequence[WorkingImage], level: Level, is_held: bool) -> Region | None:
         """Where a sample's images are most alike as they were framed, if that is far from the middle. Less evidence
         will do if congealing `is_held`, so that it hardly moves them."""
         grid = Grid.covering(-level.frame.half, level.frame.half, level.grid.spacing)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from dfunnel.settings import CongealSettings
 
 PROBE = SPAN / 8  # units from the window's centre to the sides of the square that distances are measured on
 # Gives the transforms that a sample's images start from: see starts.py.
-Start: TypeAlias = Callable[[Sequence[WorkingImage], Frame, CongealSettings], Array]
+type Start = Callable[[Sequence[WorkingImage], Frame, CongealSettings], Array]
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Trial:
     scores: Array
 
     @classmethod
-    def run(cls, images: Sequence[WorkingImage], frame: Frame, settings: CongealSettings, start: Start) -> "Trial":
+    def run(cls, images: Sequence[WorkingImage], frame: Frame, settings: CongealSettings, start: Start) -> Trial:
         found = congeal_view(
             InMemory(images), np.arange(len(images)), images, start(images, frame, settings), frame, settings, QUICK
         )
@@ -56,7 +55,7 @@ class Trial:
         """How far apart another result and this one put each image, in units."""
         return apart(theirs, ours, self.view.levels[-1].level.window.centre, PROBE)
 
-    def distances_from(self, other: "Trial") -> Array:
+    def distances_from(self, other: Trial) -> Array:
         """Likewise, on the images that both have, however each prepared them."""
         count = min(len(self.images), len(other.images))
         theirs, ours = (each.frame.to_originals(each.images, each.transforms)[:count] for each in (other, self))

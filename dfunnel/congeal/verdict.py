@@ -38,7 +38,7 @@ class Half:
     @classmethod
     def of(
         cls, images: Sequence[WorkingImage], first: int, frame: Frame, settings: CongealSettings, start: Start
-    ) -> "Half":
+    ) -> Half:
         own, others = np.arange(first, len(images), 2), np.arange(1 - first, len(images), 2)[:HELD_OUT]
         trial = Trial.run(pick(images, own), frame, settings, start)
         transforms, scores = trial.place(pick(images, others))
@@ -70,7 +70,7 @@ class CrossCheck:
     halves: tuple[Half, ...]
 
     @classmethod
-    def run(cls, images: Sequence[WorkingImage], frame: Frame, settings: CongealSettings, start: Start) -> "CrossCheck":
+    def run(cls, images: Sequence[WorkingImage], frame: Frame, settings: CongealSettings, start: Start) -> CrossCheck:
         return cls(tuple(Half.of(images, first, frame, settings, start) for first in (0, 1)))
 
     def confirms(self, transforms: Array) -> bool:

@@ -38,7 +38,9 @@ def find_views(images: Sequence[WorkingImage], frame: Frame, settings: CongealSe
         placed = initial_placements(searches, images)
         searches = _searches(level, images, placed.views, placed.transforms)
     sizes = np.bincount(initial_placements(searches, images).views, minlength=len(searches))
-    return tuple(search for search, size in zip(searches, sizes, strict=True) if size >= min(MIN_VIEW, sizes.max()))
+    return tuple(
+        search for search, size in zip(searches, sizes, strict=True) if size >= min(MIN_VIEW, int(sizes.max()))
+    )
 
 
 def _split(

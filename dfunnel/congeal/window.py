@@ -27,13 +27,13 @@ class Window:
     flat: bool = False
 
     @classmethod
-    def first(cls, settings: CongealSettings, frame: Frame) -> "Window":
+    def first(cls, settings: CongealSettings, frame: Frame) -> Window:
         if settings.window == "auto" and SOURCES[settings.features].windowed:
             return cls.centred(FIRST_SIGMA, frame)
         return cls.chosen(settings, frame)
 
     @classmethod
-    def chosen(cls, settings: CongealSettings, frame: Frame) -> "Window":
+    def chosen(cls, settings: CongealSettings, frame: Frame) -> Window:
         """The user's box, or the whole frame."""
         box = settings.box or (0, 0, *frame.size)
         low, high = move(np.linalg.inv(frame.to_pixels), corners(box)[::2]).clip(-frame.half, frame.half)
@@ -44,11 +44,11 @@ class Window:
         return cls((low + high) / 2, np.diag(((high - low) / 2 / CUT) ** 2), flat=True)
 
     @classmethod
-    def centred(cls, sigma: float, frame: Frame) -> "Window":
+    def centred(cls, sigma: float, frame: Frame) -> Window:
         return cls(np.zeros(2), np.diag((sigma * _proportions(frame)) ** 2))
 
     @classmethod
-    def fitted(cls, information: Array, grid: Grid, frame: Frame) -> "Window":
+    def fitted(cls, information: Array, grid: Grid, frame: Frame) -> Window:
         """The Gaussian over the places where the images agree; `information` is (rows, columns)."""
         points = grid.points.reshape(-1, 2)
         damping = np.exp(-((points / (DAMPING_SIGMA * _proportions(frame))) ** 2).sum(axis=1) / 2)

@@ -36,13 +36,13 @@ class Schedule:
     prior: Prior  # for the first. Each later one is learned.
 
     @classmethod
-    def on_gradients(cls, frame: Frame) -> "Schedule":
+    def on_gradients(cls, frame: Frame) -> Schedule:
         (coarse, fine), modes = Gradients.over(frame), Modes.over(frame.half, 20)
         iterations = [(coarse, 2), (coarse, 2), (coarse, 2), (fine, 1), (fine, 1)]
         return cls(iterations, modes, Prior.smooth(modes, spread=0.028, fall=1.5))
 
     @classmethod
-    def on_tokens(cls, frame: Frame, level: Tokens) -> "Schedule":
+    def on_tokens(cls, frame: Frame, level: Tokens) -> Schedule:
         """The network sees further and less finely, so its fields start larger and smoother."""
         modes = Modes.over(frame.half, 14)
         return cls([(level, 2)] * 6, modes, Prior.smooth(modes, spread=0.056, fall=2.5))

@@ -3,7 +3,7 @@ gives once, in the frame, after its plain transform."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -35,7 +35,7 @@ class Gradients:
     neighbourhood: ClassVar[int] = 7  # cells to a side of the square over which a mismatch is judged
 
     @classmethod
-    def over(cls, frame: Frame) -> tuple["Gradients", "Gradients"]:
+    def over(cls, frame: Frame) -> tuple[Gradients, Gradients]:
         """Coarse and fine. A cell is no smaller than a pixel of the median image."""
         spacing = SPAN / float(np.clip(np.sqrt(np.prod(frame.size)), *FINEST))
         counts = 4 * np.rint(frame.half / spacing / 2).clip(2).astype(int)
@@ -105,7 +105,7 @@ class Tokens:
         return _interpolated(values, field * np.float32(SPAN / self.grid.spacing))
 
 
-DenseLevel: TypeAlias = Gradients | Tokens
+type DenseLevel = Gradients | Tokens
 
 
 def centred_grid(spacing: float, size: Size) -> Grid:

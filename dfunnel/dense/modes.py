@@ -18,7 +18,7 @@ class Modes:
     size: Size  # cosines across and down
 
     @classmethod
-    def over(cls, half: Array, count: int) -> "Modes":
+    def over(cls, half: Array, count: int) -> Modes:
         """With `count` cosines along a side, if the frame is square."""
         across, down = np.rint(count * 2 * half / SPAN).clip(2, count**2 // 2).astype(int).tolist()
         return cls(half, (across, down))
@@ -32,7 +32,7 @@ class Modes:
         across, down = (np.arange(count) * SPAN / 2 / half for count, half in zip(self.size, self.half, strict=True))
         return np.tile(np.hypot(across, down[:, None]).ravel(), 2)
 
-    def on(self, grid: Grid) -> "Sampled":
+    def on(self, grid: Grid) -> Sampled:
         places = grid.points[0, :, 0], grid.points[:, 0, 1]
         phases = (np.pi * (along / half + 1).clip(0, 2) / 2 for along, half in zip(places, self.half, strict=True))
         across, down = (

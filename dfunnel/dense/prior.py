@@ -22,13 +22,13 @@ class Prior:
     components: Array  # (at most RANK, coefficients)
 
     @classmethod
-    def smooth(cls, modes: Modes, spread: float, fall: float) -> "Prior":
+    def smooth(cls, modes: Modes, spread: float, fall: float) -> Prior:
         """Fields of this root mean square length, whose spectrum falls with this power of the squared frequency."""
         spectrum = (1 + (modes.frequencies / KNEE) ** 2) ** -fall
         return cls(spread**2 * spectrum / spectrum.sum(), np.zeros((0, len(modes))))
 
     @classmethod
-    def learn(cls, modes: Modes, coefficients: Array, doubts: Array) -> "Prior":
+    def learn(cls, modes: Modes, coefficients: Array, doubts: Array) -> Prior:
         """From centred fields, and the variance with which each coefficient was found."""
         count = len(coefficients)
         axes, squares = principal_components(coefficients, min(RANK, max(count - 1, 1)))

@@ -28,7 +28,7 @@ class ReframedDisplacements(Table):
     def grid(self) -> tuple[float, Size]:
         return self.step, nodes_over(self.size, self.step)
 
-    def __getitem__(self, rows: "int | slice | Array") -> Any:
+    def __getitem__(self, rows: int | slice | Array) -> Any:
         if not isinstance(rows, int | np.integer):
             return super().__getitem__(rows)
         warp = Warp(np.eye(2, 3), self.old[rows], self.old.step).reframed(np.array(self.to_new), self.size, self.step)

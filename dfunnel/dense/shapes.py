@@ -24,7 +24,7 @@ class ShapeModel:
     spreads: Array  # the standard deviation of each γ
 
     @classmethod
-    def learn(cls, stage: Stage, coefficients: Array) -> "ShapeModel":
+    def learn(cls, stage: Stage, coefficients: Array) -> ShapeModel:
         """A place counts as much as the template shows there. What a similarity could do is not shape."""
         grid, sampled = stage.sampler.level.grid, stage.sampler.on_grid
         shown = (stage.template.slopes(1) ** 2).sum(axis=(0, 1)) * stage.template.precision

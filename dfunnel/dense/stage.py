@@ -83,7 +83,7 @@ class Stage:
         return np.asarray(coefficients - self.recentring, np.float32)
 
     @cached_property
-    def system(self) -> "NewtonSystem":
+    def system(self) -> NewtonSystem:
         return NewtonSystem(self)
 
 

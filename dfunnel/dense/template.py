@@ -21,7 +21,7 @@ class DenseTemplate:
     precision: Array  # (rows, columns): the inverse of a feature's variance, or 0 where a cell does not count
 
     @classmethod
-    def of_sums(cls, sums: Array, images: int) -> "DenseTemplate":
+    def of_sums(cls, sums: Array, images: int) -> DenseTemplate:
         means = sums[:-1] / sums[-1].clip(1)
         variance = (means[-1] - (means[:-1] ** 2).mean(axis=0)).clip(0)
         variance, counts = cv2.GaussianBlur(variance, (0, 0), 1.2), sums[-1] > SEEN * images * ONE

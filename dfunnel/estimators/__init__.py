@@ -13,7 +13,7 @@ from dfunnel.store.models import find_model, load_model
 __all__ = ["FTSM", "Alignment", "Congealer", "Fit", "export", "load"]
 
 
-def load(path: "str | os.PathLike[str]") -> Congealer | FTSM:
+def load(path: str | os.PathLike[str]) -> Congealer | FTSM:
     """Open a saved funnel or landmark model, or the one in a command's output folder."""
     model = load_model(*find_model(Location.of(path))).model
     return Congealer.of(model) if isinstance(model, AnyFunnel) else FTSM.of(model)

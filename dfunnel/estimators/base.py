@@ -3,7 +3,7 @@
 import os
 import warnings
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
@@ -18,10 +18,9 @@ from dfunnel.rows import Array
 from dfunnel.runtime.cluster import Resources
 from dfunnel.text import count
 
-Path: TypeAlias = str | os.PathLike[str]
+type Path = str | os.PathLike[str]
 # A folder, glob, list file or Zarr path; a list of paths or arrays; a NumPy, Dask or Zarr array.
-Images: TypeAlias = Any
-R = TypeVar("R", bound=Results)
+type Images = Any
 
 
 def warn_of(rows: Array, results: Results, what: str, stacklevel: int = 3) -> None:
@@ -58,7 +57,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         scratch = None if self.scratch is None else Location.of(self.scratch)
         return python_session(Resources(self.workers, self.scheduler, scratch), listing, learns)
 
-    def _results(self, job: Job[Any, R]) -> R:
+    def _results[R: Results](self, job: Job[Any, R]) -> R:
         with self._session(job.listing) as session:
             return compute(job, session).results
 

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +31,7 @@ from dfunnel.settings import FtsmSettings, TrainOptions
 from dfunnel.store.models import save_model
 from dfunnel.store.schema import LANDMARK_MODEL
 
-Points: TypeAlias = ArrayLike | Path | Sequence[Path]
+type Points = ArrayLike | Path | Sequence[Path]
 
 
 class FTSM(Estimator):

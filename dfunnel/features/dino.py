@@ -50,7 +50,7 @@ class Weights:
                     raise Refusal(f"the weights are not those of a small, base or large DINOv2: {cause}") from None
 
 
-def network(digest: str) -> "Network":
+def network(digest: str) -> Network:
     return _installed[digest]
 
 

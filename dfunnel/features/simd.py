@@ -8,7 +8,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
@@ -27,10 +27,9 @@ KERNEL_PACKAGES = (
     "ftsm",
 )  # all the code and constants that a kernel may use
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.IntType(32), WIDTH)
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a hot loop on first use. It releases the GIL, and is cached on disk wherever a folder is writable."""
     # Numba's cache watches only the function's own file. It names its files after the function, so this makes a change
     # to anything that the function inlines start a new one.

@@ -33,10 +33,10 @@ class Archived(Location):
 
     members: Mapping[str, Member] = field(default_factory=dict, compare=False)
 
-    def __truediv__(self, name: str) -> "Archived":
+    def __truediv__(self, name: str) -> Archived:
         return Archived(self.url, posixpath.join(self.inner, name), self.members)
 
-    def only(self, names: Iterable[str]) -> "Archived":
+    def only(self, names: Iterable[str]) -> Archived:
         """Small enough to go with a task, whose worker then need not read the archive's index."""
         return replace(self, members={name: self.members[name] for name in names if name in self.members})
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from urllib.parse import quote, unquote
 
 from dfunnel.errors import Refusal, require
@@ -26,8 +26,6 @@ AHEAD = 16  # requests to a remote store at once, which hides most of each round
 SMALL = 4_000_000  # bytes of a remote file that cost less to fetch whole than in parts
 BUFFER = 256_000  # bytes that a larger one is read in, at least
 PARTIAL = re.compile(r"\.[0-9a-f]{16}\.partial")  # the name of a file that is still being written
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,11 +36,11 @@ class Location:
     inner: str = ""  # a path below it
 
     @classmethod
-    def of(cls, given: "str | os.PathLike[str]") -> "Location":
+    def of(cls, given: str | os.PathLike[str]) -> Location:
         url = os.fspath(given).removeprefix("file://")
         return cls(url if "://" in url else os.path.abspath(os.path.expanduser(url)))
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(self.url, f"{self.inner}/{name}" if self.inner else name)
 
     def __repr__(self) -> str:
@@ -87,7 +85,7 @@ class Location:
         return os.path.splitext(self.path)[1].lower()
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         if self.inner:
             return Location(self.url, posixpath.dirname(self.inner))
         return Location(os.path.dirname(self.url.rstrip("/")))
@@ -173,7 +171,7 @@ class Location:
         except RecursionError:
             raise Refusal(f"{self}: its JSON is nested too deeply") from None
 
-    def write(self, data: "bytes | memoryview") -> None:
+    def write(self, data: bytes | memoryview) -> None:
         if not self.is_local:
             with store_faults(self.url, self.path):
                 self.fs.pipe_file(self.path, bytes(data))
@@ -181,7 +179,7 @@ class Location:
         with self.writing() as file:
             file.write(data)
 
-    def write_all(self, files: Mapping[str, "bytes | memoryview"]) -> None:
+    def write_all(self, files: Mapping[str, bytes | memoryview]) -> None:
         """Files below this folder. None replaces an old one until all of them are on the disk."""
         if not self.is_local:
             list(self.each(lambda name: (self / name).write(files[name]), files))
@@ -218,7 +216,7 @@ class Location:
             partial.remove()
             raise
 
-    def put(self, data: "bytes | memoryview") -> None:
+    def put(self, data: bytes | memoryview) -> None:
         """Write a file that nobody will look at until something else says that it is there."""
         if not self.is_local:
             self.write(data)
@@ -231,7 +229,7 @@ class Location:
         with file:
             file.write(data)
 
-    def move_to(self, target: "Location") -> None:
+    def move_to(self, target: Location) -> None:
         """A file, or on this machine a folder, within one file system."""
         if self.is_local:
             os.makedirs(os.path.dirname(target.path), exist_ok=True)
@@ -266,7 +264,7 @@ class Location:
             elif files := self.fs.find(self.path):
                 self.fs.rm([glob.escape(file) for file in files])
 
-    def each(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def each[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """`map` for work on the files below here. On a remote store each is a round trip, so several run ahead."""
         if self.is_local or not self.fs.async_impl:
             yield from map(function, items)

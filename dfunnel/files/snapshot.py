@@ -26,7 +26,7 @@ class Snapshot:
     listed: bool  # whether the stamps came from listing folders, or from asking for each file
 
     @classmethod
-    def of(cls, root: Location, entries: list[Entry], listed: bool) -> "Snapshot":
+    def of(cls, root: Location, entries: list[Entry], listed: bool) -> Snapshot:
         digest, change_digest = hashlib.sha256(), hashlib.sha256()
         for name, stamp, changed, inode in entries:
             digest.update(os.fsencode(f"{name}\0{stamp}\0"))
@@ -36,10 +36,10 @@ class Snapshot:
         return cls(root, names, stamps, digest.hexdigest(), change_digest.hexdigest(), listed)
 
     @classmethod
-    def take(cls, root: Location, names: list[str]) -> "Snapshot":
+    def take(cls, root: Location, names: list[str]) -> Snapshot:
         return cls.of(root, list(root.each(partial(entry_of, root), names)), listed=False)
 
-    def retaken(self) -> "Snapshot":
+    def retaken(self) -> Snapshot:
         """Of the same files, now."""
         root, names = self.root, self.names.tolist()
         if root.is_local or not self.listed:

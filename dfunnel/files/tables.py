@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, BinaryIO, TextIO, TypeAlias, cast
+from typing import Any, BinaryIO, TextIO, cast
 
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
@@ -20,7 +20,7 @@ FILE_COLUMNS = ("file", "filename", "file_name", "path", "filepath", "file_path"
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _MISSING = frozenset(("", "na", "nan", "n/a", "#n/a", "null", "none", "?", "-"))
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-Rows: TypeAlias = list[tuple[int, list[str]]]  # each with its line
+type Rows = list[tuple[int, list[str]]]  # each with its line
 
 
 @dataclass

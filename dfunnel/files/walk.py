@@ -125,16 +125,16 @@ def _scan(folder: Location) -> Iterator[tuple[str, str, Stamp]]:
         raise Refusal(f"the folder {folder} may not be read; change its permissions or move it away") from None
 
 
-def _is_folder(entry: "os.DirEntry[str]") -> bool:
+def _is_folder(entry: os.DirEntry[str]) -> bool:
     with suppress(OSError):  # a link that points to itself
         return entry.is_dir()
     return False
 
 
-def _local_stamp(file: "os.DirEntry[str] | str") -> Stamp:
+def _local_stamp(file: os.DirEntry[str] | str) -> Stamp:
     try:
         found = os.stat(file) if isinstance(file, str) else file.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return ABSENT
     stamp = f"{found.st_size} {found.st_mtime_ns}" if stat.S_ISREG(found.st_mode) else "special"
     return stamp, found.st_ctime_ns, found.st_ino

@@ -37,7 +37,7 @@ def focused(images: Sequence[WorkingImage], shapes: Array) -> Warp:
     schedule = Schedule.on_gradients(frame)
     level = Gradients.over(frame)[-1]
     patches = Patches(
-        np.array(list(map(level.patch, images, to_originals))),
+        np.array(list(map(level.patch, images, to_originals, strict=True))),
         to_shares(np.array([image.size for image in images]), to_originals),
     )
     funnel = congeal_densely(_InMemory(patches), schedule)

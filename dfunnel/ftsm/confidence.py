@@ -44,7 +44,7 @@ class ConfidenceModel:
     doubts: Array  # (inputs, L)
 
     @classmethod
-    def learn(cls, errors: Array, evidence: Array) -> "ConfidenceModel":
+    def learn(cls, errors: Array, evidence: Array) -> ConfidenceModel:
         """From the trials."""
         rightness, penalty = np.interp(errors.mean(axis=1), [RIGHT, WRONG], [1, 0]), RIDGE * evidence.size / UNITS
         weights, bias = ridge(evidence, rightness[:, None], penalty)

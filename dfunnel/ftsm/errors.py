@@ -21,7 +21,7 @@ class ErrorModel:
     slopes: Array  # (signs,)
 
     @classmethod
-    def learn(cls, signs: Array, errors: Array) -> "ErrorModel":
+    def learn(cls, signs: Array, errors: Array) -> ErrorModel:
         """From (n, L, signs) and (n, L). An error that is NaN is left out."""
         known, count = np.isfinite(errors), errors.shape[1]
         x, y, landmarks = signs[known], errors[known].clip(1e-4), np.nonzero(known)[1]

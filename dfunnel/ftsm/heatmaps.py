@@ -32,7 +32,7 @@ class Look:
     inside: Array  # whether each cell lies in the photograph
 
     @classmethod
-    def at(cls, photograph: Photograph, weights: str, grid: Grid, closer: bool) -> "Look":
+    def at(cls, photograph: Photograph, weights: str, grid: Grid, closer: bool) -> Look:
         seen = photograph.tokens(weights, grid, closer)
         return cls(grid, seen.vectors.astype(np.float16), seen.inside)
 
@@ -46,7 +46,7 @@ class Heatmaps:
     bias: Array
 
     @classmethod
-    def learn(cls, looks: Sequence[Look], shapes: Array) -> "Heatmaps":
+    def learn(cls, looks: Sequence[Look], shapes: Array) -> Heatmaps:
         """A landmark that is missing has no heat."""
         pairs = zip(looks, shapes, strict=True)
         ways = np.concatenate([look.in_cells(shape) - places(look.grid.size)[:, None] for look, shape in pairs])

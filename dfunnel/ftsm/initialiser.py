@@ -52,7 +52,7 @@ class Initialiser:
         usual: Array,
         scene: Scene | None,
         seed: int,
-    ) -> "Initialiser":
+    ) -> Initialiser:
         is_turned = np.abs(np.angle(placement(prototype, shapes)[0])) > np.radians(USUAL_LIMIT)
         upright = is_turned.mean() < TURNED and not scene
         settings, rng = (

@@ -52,7 +52,7 @@ class Viewer:
     scene: Scene | None
 
     @classmethod
-    def of(cls, weights: str, shapes: Array, scene: Scene | None) -> "Viewer":
+    def of(cls, weights: str, shapes: Array, scene: Scene | None) -> Viewer:
         mirrored = is_mirror_image(shapes[0] - shapes[0].mean(), shapes)
         mirrored ^= mirrored.mean() > 0.5
         mirrors = bool(mirrored.mean() >= MIXED)
@@ -118,7 +118,7 @@ class Locator:
     @classmethod
     def learn(
         cls, viewer: Viewer, seen: Sequence[Seen], shapes: Array, are_marked: Array, twins: Array | None
-    ) -> "Locator":
+    ) -> Locator:
         """`twins` says which landmark each becomes in a mirror image. A point that was not marked has no heat."""
         marks = np.where(are_marked, shapes, np.nan)
         wholes, close = [each.whole for each in seen], [look for each in seen for look in each.close]

@@ -38,7 +38,7 @@ class LandmarkModel:
     errors: ErrorModel | None = None  # if it could be cross-validated
     checksums: Array = field(default_factory=lambda: np.empty(0, np.int64))  # of its examples' images
 
-    def with_settings(self, settings: FtsmSettings) -> "LandmarkModel":
+    def with_settings(self, settings: FtsmSettings) -> LandmarkModel:
         """Its errors were measured with its own matcher, and say nothing of another's."""
         errors = self.errors if settings.matcher == self.settings.matcher else None
         return self if settings == self.settings else replace(self, settings=settings, errors=errors)

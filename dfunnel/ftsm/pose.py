@@ -31,7 +31,7 @@ class PoseModel:
     spreads: Array  # (K,): the standard deviation of each γ
 
     @classmethod
-    def learn(cls, shapes: Array, segments: Array) -> "PoseModel":
+    def learn(cls, shapes: Array, segments: Array) -> PoseModel:
         prototype = mean_shape(shapes)
         count = len(prototype)
         bare = cls(

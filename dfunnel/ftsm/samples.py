@@ -43,7 +43,7 @@ class TrainingSamples(Table):
     @classmethod
     def draw(
         cls, prototype: Array, shapes: Array, twins: Array | None, count: int, rng: np.random.Generator
-    ) -> "TrainingSamples":
+    ) -> TrainingSamples:
         """In the order of their examples. Half are mirrored, if the landmarks have twins."""
         count = min(max(count, MIN_SAMPLES), MAX_DESCRIPTORS // len(prototype))
         examples = np.sort(np.resize(rng.permutation(len(shapes)), count))
@@ -67,7 +67,7 @@ class TrainingSamples(Table):
         displacements: Array = (self.truths - self.guesses) / placement(prototype, self.guesses)[0]
         return displacements
 
-    def after(self, prototype: Array, displacements: Array, rng: np.random.Generator) -> "TrainingSamples":
+    def after(self, prototype: Array, displacements: Array, rng: np.random.Generator) -> TrainingSamples:
         """The next stage's samples. Most take another's error, so that no stage learns its examples by heart."""
         factors = placement(prototype, self.truths)[0]
         errors = (self.guesses + placement(prototype, self.guesses)[0] * displacements - self.truths) / factors

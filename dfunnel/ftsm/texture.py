@@ -31,7 +31,7 @@ class TextureModel:
     spreads: Array  # (K,): the standard deviation of each α
 
     @classmethod
-    def learn(cls, patches: Array, pose: PoseModel) -> "TextureModel":
+    def learn(cls, patches: Array, pose: PoseModel) -> TextureModel:
         hull = cv2.convexHull(np.rint(as_pairs(pose.to_pixels(pose.prototype))).astype(np.int32))
         outside = cv2.fillConvexPoly(np.ones(patches.shape[1:], np.uint8), hull, 0)
         mask = cv2.distanceTransform(outside, cv2.DIST_L2, 5) <= RIM * RESOLUTION

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -28,7 +28,6 @@ from dfunnel.settings import FtsmSettings
 MIN_LANDMARKS, MAX_LANDMARKS = 2, 256  # training solves for 32 numbers a landmark at once
 SAMPLE = 600  # examples that the texture subspace and the initialiser come from, which bounds the memory
 FINE = 2  # the first of the matcher's stages that can better a start which is near already
-R = TypeVar("R")
 
 
 class ExampleSet(Protocol):
@@ -37,7 +36,7 @@ class ExampleSet(Protocol):
     def fetch(self, rows: Array) -> list[WorkingImage]:
         """Some of them, in this process."""
 
-    def map(self, name: str, function: Callable[[Sequence[WorkingImage], Array], R], rows: Array) -> R:
+    def map[R](self, name: str, function: Callable[[Sequence[WorkingImage], Array], R], rows: Array) -> R:
         """Call a function on every chunk of images, with their `rows`."""
 
     def map_landmarks(self, name: str, function: Callable[[Array, Array, Array], Experts], *columns: Array) -> Experts:
@@ -139,7 +138,7 @@ def _describe(prototype: Array, resolution: float, images: Sequence[WorkingImage
         retouch = partial(shade, np.random.default_rng([round(resolution), *some.examples[:1].tolist()]))
         return as_bytes(describe(prototype, resolution, [image] * len(some), some.guesses, some.distortions, retouch))
 
-    return join(list(map(described, images, samples)))
+    return join(list(map(described, images, samples, strict=True)))
 
 
 def _run_trials(matcher: LearnedMatcher, images: Sequence[WorkingImage], trials: Array) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ class Frame:
     rescales: bool  # False: every image is placed at one scale, so that original pixels keep their size
 
     @classmethod
-    def of(cls, boxes: Array, rescales: bool) -> "Frame":
+    def of(cls, boxes: Array, rescales: bool) -> Frame:
         width, height = np.median(boxes[:, 2:], axis=0).round().clip(1).astype(int).tolist()
         return cls((width, height), rescales)
 
@@ -62,7 +62,7 @@ class Grid:
     size: Size
 
     @classmethod
-    def covering(cls, low: Array, high: Array, spacing: float) -> "Grid":
+    def covering(cls, low: Array, high: Array, spacing: float) -> Grid:
         count = np.maximum(np.ceil((high - low) / spacing).astype(int) + 1, 4)
         x, y = (low + high - (count - 1) * spacing) / 2
         return cls(similarity(x, y, 0, spacing), (int(count[0]), int(count[1])))
@@ -71,7 +71,7 @@ class Grid:
     def spacing(self) -> float:
         return float(self.to_frame[0, 0])
 
-    def mirrored(self) -> "Grid":
+    def mirrored(self) -> Grid:
         """The same places, with the columns in reverse."""
         return Grid(self.to_frame @ (similarity(self.size[0] - 1) @ MIRROR), self.size)
 

@@ -4,14 +4,12 @@ A point is (x, y): x to the right, y down, the centre of the top-left pixel at (
 that acts on the column (x, y, 1), so `a @ b` applies `b` first. A size is (width, height). Leading axes broadcast.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dfunnel.rows import Array
 
-Size: TypeAlias = tuple[int, int]
+type Size = tuple[int, int]
 
 MIRROR = np.diag([-1.0, 1.0, 1.0])
 

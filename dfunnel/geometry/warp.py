@@ -32,7 +32,7 @@ class Warp(Table):
     displacements: Any = None
     step: float = 1.0  # aligned pixels between nodes. The first lies at (0, 0), and beyond the grid its edge holds.
 
-    def __getitem__(self, rows: "int | slice | Array") -> "Warp":
+    def __getitem__(self, rows: int | slice | Array) -> Warp:
         return Warp(self.matrix[rows], None if self.displacements is None else self.displacements[rows], self.step)
 
     @property
@@ -63,7 +63,7 @@ class Warp(Table):
             points = points + as_pairs(self._at(as_complex(points)))
         return move(np.linalg.inv(square(self.matrix)), points)
 
-    def inverted(self, size: Size) -> "Warp":
+    def inverted(self, size: Size) -> Warp:
         """The one warp that makes an original of this size from an aligned image."""
         back = np.linalg.inv(square(self.matrix))[:2]
         if self.displacements is None:
@@ -71,7 +71,7 @@ class Warp(Table):
         step = max(self.step / REFINEMENT / float(self.scale), max(size) / MAX_NODES, 1)
         return _sampled(back, self.forward, size, step)
 
-    def reframed(self, to_new: Array, size: Size, step: float | None = None) -> "Warp":
+    def reframed(self, to_new: Array, size: Size, step: float | None = None) -> Warp:
         """The one warp that goes on from the aligned image into another frame, of this size."""
         matrix, to_old = (to_new @ square(self.matrix))[:2], np.linalg.inv(to_new)
         if self.displacements is None:
@@ -79,7 +79,7 @@ class Warp(Table):
         step = step or max(self.step / REFINEMENT * float(scale_of(to_new)), 1)
         return _sampled(matrix, lambda nodes: self.inverse(move(to_old, nodes)), size, step)
 
-    def of_copy(self, to_original: Array) -> "Warp":
+    def of_copy(self, to_original: Array) -> Warp:
         """The warp that does the same to a cut or resized copy of the original."""
         return replace(self, matrix=self.matrix @ to_original)
 

@@ -48,11 +48,11 @@ class WorkingImage:
     def is_blank(self) -> bool:
         return float(np.ptp(self.pixels)) < BLANK_RANGE
 
-    def with_box(self, box: Array) -> "WorkingImage":
+    def with_box(self, box: Array) -> WorkingImage:
         """The same pixels, as another part of the original."""
         return WorkingImage(self.pixels, self.from_original, box, self.size, self._pyramid)
 
-    def with_pixels(self, pixels: Array) -> "WorkingImage":
+    def with_pixels(self, pixels: Array) -> WorkingImage:
         return WorkingImage(pixels, self.from_original, self.box, self.size)
 
     def resample(self, to_original: Array, size: Size, out: Array | None = None) -> Array:

@@ -77,7 +77,7 @@ class NpyFile:
     offset: int
 
     @classmethod
-    def open(cls, location: Location) -> "NpyFile":
+    def open(cls, location: Location) -> NpyFile:
         with location.open() as stream:
             try:
                 is_first = np.lib.format.read_magic(stream) == (1, 0)

@@ -31,10 +31,10 @@ class Collection(Table):
     boxes: Array | None = None  # (N, 4); NaN for a row that has none
     faults: dict[Any, str] = field(default_factory=dict)  # why some keys are known to be unreadable
     paged: bool = False  # the parts are pages, though they have boxes
-    cache: "FileCache | None" = None  # for images that are gone through twice
+    cache: FileCache | None = None  # for images that are gone through twice
 
     @classmethod
-    def of(cls, origin: Any, keys: Any) -> "Collection":
+    def of(cls, origin: Any, keys: Any) -> Collection:
         return cls(origin, np.array(keys, object if isinstance(origin, Location) else int), np.full(len(keys), WHOLE))
 
     def columns(self) -> dict[str, Any]:
@@ -46,13 +46,13 @@ class Collection(Table):
     def __repr__(self) -> str:
         return f"<{len(self)} images>"
 
-    def __getitem__(self, rows: "int | slice | Array") -> "Collection":
+    def __getitem__(self, rows: int | slice | Array) -> Collection:
         keys = self.keys[rows]
         faults = {key: self.faults[key] for key in keys if key in self.faults} if self.faults else {}
         boxes = None if self.boxes is None else self.boxes[rows]
         return Collection(self.origin, keys, self.parts[rows], boxes, faults, self.paged, self.cache)
 
-    def portable(self) -> "Collection":
+    def portable(self) -> Collection:
         """To be sent to a worker: of an array that the caller holds, only the rows' own images travel."""
         if self.in_memory:
             return replace(self, origin=dict(self._arrays(np.unique(self.keys))))
@@ -67,7 +67,7 @@ class Collection(Table):
                 original.working_image(PixelFormat())
                 original.raster()
 
-    def excluding(self, keys: Container[Any]) -> "Collection":
+    def excluding(self, keys: Container[Any]) -> Collection:
         """With the files that kill their decoder marked as unreadable."""
         return replace(self, faults=self.faults | {key: CRASHED for key in self.keys.tolist() if key in keys})
 
@@ -88,12 +88,12 @@ class Collection(Table):
     def are_files(self) -> bool:
         return isinstance(self.origin, Location)
 
-    def within(self, boxes: Array) -> "Collection":
+    def within(self, boxes: Array) -> Collection:
         """Other boxes of the same pages."""
         are_pages = self.paged or self.boxes is None or np.isnan(self.boxes[:, 0])
         return replace(self, parts=np.where(are_pages, self.parts, WHOLE), boxes=boxes, paged=True)
 
-    def without_pixels(self) -> "Collection":
+    def without_pixels(self) -> Collection:
         """For tasks that only read the originals if their working images are lost."""
         return replace(self, origin=None) if self.in_memory or hasattr(self.origin, "dask") else self
 

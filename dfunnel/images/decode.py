@@ -47,7 +47,7 @@ def explained() -> Iterator[None]:
     """Turn whatever a decoder raises into a reason. Faults of the machine or the network are not the file's."""
     try:
         yield
-    except (Unreadable, Failure):
+    except Unreadable, Failure:
         raise
     except FileNotFoundError:
         raise Unreadable("no such file") from None

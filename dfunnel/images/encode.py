@@ -20,7 +20,7 @@ _PNG_HEADER = 33  # bytes, after which other chunks may go
 _JFIF_DENSITY = slice(13, 18)  # the unit and the two resolutions
 
 
-def encode(raster: Raster, format: str | None = None, exact: bool = False) -> "bytes | memoryview":
+def encode(raster: Raster, format: str | None = None, exact: bool = False) -> bytes | memoryview:
     """In `format`, or else in the raster's own. `exact` is for labels, whose values must not change."""
     name = (format or raster.format or ("PNG" if fits_png(raster.channels, raster.pixels.dtype) else "TIFF")).upper()
     if name == "TIFF":
@@ -58,7 +58,7 @@ def _opencv(suffix: str, pixels: Any, *options: int) -> memoryview:
     return cv2.imencode(suffix, pixels, options)[1].data
 
 
-def _with_png_chunks(data: "bytes | memoryview", raster: Raster) -> "bytes | memoryview":
+def _with_png_chunks(data: bytes | memoryview, raster: Raster) -> bytes | memoryview:
     """The profile and the scale, which the encoders for 16 bits cannot write."""
     chunks = [b"iCCPICC\0\0" + zlib.compress(raster.profile)] if raster.profile else []
     if (dpi := raster.metadata.dpi) and max(dpi) * INCHES_A_METRE < 2**31:

@@ -33,7 +33,7 @@ class Jpeg:
         self._data, self._header, self._profile = data, header, profile
 
     @classmethod
-    def if_plain(cls, data: bytes) -> "Jpeg | None":
+    def if_plain(cls, data: bytes) -> Jpeg | None:
         """None unless the header is whole, and says nothing but the size and the resolution."""
         try:
             start, name, unit, *density = _START.unpack_from(data)

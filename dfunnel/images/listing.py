@@ -44,7 +44,7 @@ class Listing:
     source: Location | None = None  # as the user named it
     boxes_digest: str = ""
 
-    def retaken(self) -> tuple["Listing", Array]:
+    def retaken(self) -> tuple[Listing, Array]:
         """With the files as they are now, and the rows whose files have changed."""
         if self.files is None:
             return self, np.empty(0, int)
@@ -150,7 +150,7 @@ def _from_zarr(location: Location) -> Listing:
     try:
         node = zarr.open(location.store(), mode="r")
         arrays = [node] if isinstance(node, zarr.Array) else [each for _, each in node.arrays() if each.ndim in (3, 4)]
-    except (json.JSONDecodeError, RecursionError):
+    except json.JSONDecodeError, RecursionError:
         raise Refusal(f"{location} is damaged: its metadata cannot be parsed") from None
     require(len(arrays) == 1, f"{location} holds {len(arrays)} arrays of images; give the path of one")
     files = Snapshot.of(location, sorted(walk(location, set(), [], hidden=True)), listed=True)

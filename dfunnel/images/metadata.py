@@ -53,7 +53,7 @@ class Metadata:
         unit = fields.get("unit") or {INCH: "inch", CENTIMETRE: "cm"}.get(self.unit, "")
         return unit, fields.get("yunit", unit)
 
-    def moved(self, matrix: Array) -> "Metadata":
+    def moved(self, matrix: Array) -> Metadata:
         """For the image that this matrix makes of the original."""
         if (size := self.pixel_size) is None:
             return self
@@ -64,12 +64,12 @@ class Metadata:
         resolution = self.resolution and (self.resolution[0] / x, self.resolution[1] / y)
         return replace(self, resolution=resolution, fields=self.fields | sizes)
 
-    def without_scale(self) -> "Metadata":
+    def without_scale(self) -> Metadata:
         return replace(
             self.without("unit", "yunit", *OME_SIZES, *(f"{name}Unit" for name in OME_SIZES)), resolution=None
         )
 
-    def without(self, *names: str) -> "Metadata":
+    def without(self, *names: str) -> Metadata:
         return replace(self, fields={name: value for name, value in self.fields.items() if name not in names})
 
 

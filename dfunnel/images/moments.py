@@ -52,7 +52,7 @@ class Sums:
         values, squares = np.zeros((2, height, width, like.channels), dtype)
         return cls(0, np.zeros((height, width + 1), np.int64), values, squares, like.metadata)
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         """Sums of whole numbers stay exact, so that their order does not matter."""
         values, squares = (
             np.add(self.values, other.values, dtype=float),
@@ -61,7 +61,7 @@ class Sums:
         metadata = common_metadata(self.metadata, other.metadata)
         return Sums(self.images + other.images, self.edges + other.edges, values, squares, metadata)
 
-    def times(self, gain: int) -> "Sums":
+    def times(self, gain: int) -> Sums:
         return replace(self, values=self.values * float(gain), squares=self.squares * float(gain) ** 2)
 
 
@@ -92,7 +92,7 @@ class Moments:
         _accumulate(runs, kind.channels, sums.edges, *rows)
         sums.images, sums.metadata = sums.images + 1, common_metadata(sums.metadata, raster.metadata)
 
-    def __add__(self, other: "Moments | int") -> "Moments":
+    def __add__(self, other: Moments | int) -> Moments:
         """A chunk that gave none has a sum of 0."""
         if not isinstance(other, Moments):
             return self

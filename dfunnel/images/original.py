@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,7 +20,6 @@ from dfunnel.semantic.photograph import PIXEL_FORMAT, Photograph
 
 SHORTFALL = 1.25  # times below the budget's side that halving may end: it costs no accuracy, and saves most of the time
 CACHE_BYTES = 32e6  # for a thread: a chunk of 128 photographs from the web
-T = TypeVar("T")
 
 
 class File:
@@ -38,13 +37,13 @@ class File:
         self._decoder = self._decoder or self._opener()
         return self._decoder
 
-    def fetched(self) -> "File":
+    def fetched(self) -> File:
         """Opened now. An error will come again, where it can be explained."""
         with suppress(Exception):
             _ = self.decoder
         return self
 
-    def remembered(self, key: object, decode: Callable[[], T]) -> T:
+    def remembered[T](self, key: object, decode: Callable[[], T]) -> T:
         if self._last[0] != key:
             self._last = (None, None)  # before the next is decoded, not after
             self._last = key, decode()

@@ -30,7 +30,7 @@ class Header:
     metadata: Metadata = NO_METADATA
     has_bands: bool = False  # its channels are not just grey or colour, and opacity
 
-    def check(self) -> "Header":
+    def check(self) -> Header:
         width, height = self.size
         if width * height > MAX_PIXELS or max(self.size) > MAX_SIDE:
             limit = f"{MAX_PIXELS // 10**6} megapixels and {MAX_SIDE:,} a side"
@@ -68,7 +68,7 @@ class Raster:
     def white(self) -> int:
         return self.top or brightest(self.pixels.dtype)
 
-    def with_pixels(self, pixels: Array) -> "Raster":
+    def with_pixels(self, pixels: Array) -> Raster:
         """As `dataclasses.replace`, in a third of the time."""
         return Raster(pixels, *[*vars(self).values()][1:])
 
@@ -83,7 +83,7 @@ class Raster:
             self.white * (shade > 0)
         ] * self.alpha
 
-    def direct(self) -> "Raster":
+    def direct(self) -> Raster:
         """With grey or RGB in place of a palette or of another colour space, and not premultiplied."""
         if self.palette is not None:
             alpha = bool((self.palette[:, 3] < 255).any())

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from dfunnel.images.original import Original
 from dfunnel.results import STATUSES
 from dfunnel.rows import Array, Table, spread
 from dfunnel.text import count
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def read_working_images(images: Collection, wanted: PixelFormat) -> tuple[list[W
     return read_each(images, lambda original: (image := original.working_image(wanted), image))
 
 
-def read_each(images: Collection, read: Callable[[Original], tuple[WorkingImage, T]]) -> tuple[list[T], ImageInfo]:
+def read_each[T](images: Collection, read: Callable[[Original], tuple[WorkingImage, T]]) -> tuple[list[T], ImageInfo]:
     """Likewise, for whatever else `read` makes of an image. Only that is kept."""
     found, places, checksums, faults = [], [], [], np.full(len(images), "", object)
     for row, original in enumerate(images.originals()):

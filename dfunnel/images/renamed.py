@@ -15,6 +15,6 @@ class Renamed(Location):
     def __truediv__(self, name: str) -> Location:
         return self.files_by_name[name]
 
-    def only(self, names: Iterable[str]) -> "Renamed":
+    def only(self, names: Iterable[str]) -> Renamed:
         """Small enough to go with a task."""
         return replace(self, files_by_name={name: self.files_by_name[name] for name in names})

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -36,7 +36,7 @@ from dfunnel.settings import ExportOptions
 from dfunnel.text import count
 
 FORMATS: dict[str, type[Format]] = {"files": Folders, "tar": Shards, "zarr": Group}
-Path: TypeAlias = str | os.PathLike[str]
+type Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)

@@ -33,7 +33,7 @@ class ArrayWriter:
     @classmethod
     def open(
         cls, folder: Location, batch: Batch[Collection], bands: Bands, resampler: Resampler, last_axis: str = "channel"
-    ) -> "ArrayWriter":
+    ) -> ArrayWriter:
         shape = (batch.total, *resampler.size[::-1], *bands.channels)
         chunk_size = power_of_two_within(min(batch.chunk_size, CHUNK_BYTES / bands.nbytes(resampler.size)))
         axes = ("image", "y", "x", last_axis)[: len(shape)]

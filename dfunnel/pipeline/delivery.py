@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from types import GenericAlias
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from dfunnel.rows import Array, Table
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint, Total
 
-R = TypeVar("R", bound=Results)
-R_contra = TypeVar("R_contra", bound=Results, contravariant=True)
-
 
 @dataclass(frozen=True)
 class Written(Table):
@@ -31,23 +28,23 @@ class Written(Table):
     moments: Moments | None = None  # of a chunk's images, until its task hands them in
 
     @classmethod
-    def nothing(cls, names: Array, results: Results) -> "Written":
+    def nothing(cls, names: Array, results: Results) -> Written:
         return cls(names, np.full(len(names), "", object), results.sizes.copy(), *np.full((2, len(names)), -1))
 
-    def split(self) -> tuple["Written", Moments | int]:
+    def split(self) -> tuple[Written, Moments | int]:
         """The rows, and their part of the total."""
         return replace(self, moments=None), self.moments or 0
 
 
-class Writer(Protocol[R_contra]):
-    def write(self, batch: Batch[Collection], names: Array, results: R_contra) -> Written: ...
+class Writer[R: Results](Protocol):
+    def write(self, batch: Batch[Collection], names: Array, results: R) -> Written: ...
 
     def holds(self, batch: Batch[Collection], written: Written) -> bool:
         """Whether what an earlier attempt wrote is still there, and whole."""
 
 
 @dataclass(frozen=True)
-class _Delivery(Generic[R]):
+class _Delivery[R: Results]:
     compute: Callable[..., R]
     writer: Writer[R]
 
@@ -62,7 +59,7 @@ class _Delivery(Generic[R]):
         return self.writer.holds(batch, result[1])
 
 
-def deliver(
+def deliver[R: Results](
     session: Session,
     name: str,
     plan: Plan,
@@ -88,6 +85,6 @@ def deliver(
     )[0]
 
 
-def as_given(batch: Batch[Collection], results: R) -> R:
+def as_given[R: Results](batch: Batch[Collection], results: R) -> R:
     """The `compute` of a pass that only writes."""
     return results

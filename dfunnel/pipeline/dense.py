@@ -141,12 +141,12 @@ class _StoredPatches:
     batch: Batch[Collection]
     placed: Alignments
     key: str
-    _numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
+    _numbers: itertools.count[int] = field(default_factory=lambda: itertools.count(1))
 
     @classmethod
     def of(
         cls, session: Session, funnel: AnyFunnel, level: DenseLevel, images: Collection, placed: Alignments
-    ) -> "_StoredPatches":
+    ) -> _StoredPatches:
         batch, key = session.engine.batch(images, CHUNK), scratch_name("patches", (level, placed.matrices))
         return cls(
             session, _PatchStore(funnel, level, session.create_array(key, batch, level.patch_shape)), batch, placed, key

@@ -35,7 +35,7 @@ class Survey(ImageInfo):
     thumbnails: Array
 
     @classmethod
-    def of(cls, session: Session, images: Collection) -> "Survey":
+    def of(cls, session: Session, images: Collection) -> Survey:
         task, batch = partial(_survey, len(images) <= COMPARED), session.engine.batch(images)
         return session.engine.map("survey", task, batch, watch=session.live.note_faults)
 
@@ -93,7 +93,7 @@ def put_right(engine: Engine, examples: Examples, survey: Survey, seed: int) -> 
 def outside(examples: Examples, survey: Survey) -> Array:
     """Whether the middle of each shape lies outside its image. Refuses if most do."""
     boxes = map(box_round, as_pairs(with_gaps_filled(as_complex(examples.points))))
-    found = np.array(list(map(lies_outside, boxes, survey.sizes)))
+    found = np.array(list(map(lies_outside, boxes, survey.sizes, strict=True)))
     require(2 * found.sum() <= len(found), OUTSIDE)
     return found
 

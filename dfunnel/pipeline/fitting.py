@@ -37,7 +37,7 @@ class Found:
     located: list[Located]  # if the model has a locator
 
     @classmethod
-    def read(cls, model: LandmarkModel, images: Collection, given: Array | None = None) -> "Found":
+    def read(cls, model: LandmarkModel, images: Collection, given: Array | None = None) -> Found:
         known = np.full((len(images), len(model.names)), np.nan, complex) if given is None else given
         rows, located = iter(known), list[Located]()
 

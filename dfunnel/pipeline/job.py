@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from dfunnel.errors import Failure, Refusal
 from dfunnel.files.archive import Archived
@@ -25,12 +25,10 @@ from dfunnel.store.output import Output, open_output
 from dfunnel.store.record import Record
 
 MAX_REDOS = 3  # of the images that change while a job runs: more, and something is rewriting them all the time
-Model = TypeVar("Model")
-R = TypeVar("R", bound=Results)
 
 
 @dataclass(frozen=True)
-class Job(ABC, Generic[Model, R]):
+class Job[Model, R: Results](ABC):
     listing: Listing
 
     @property
@@ -45,7 +43,7 @@ class Job(ABC, Generic[Model, R]):
 
     @property
     def forecast(self) -> Forecast:
-        """What its progress is measured against. By default, the first pass of `apply` is the whole job, and a quick one."""
+        """What its progress is measured against. By default, the job is one quick pass, in `apply`."""
         return Forecast(applying=costs.FUNNEL * len(self.listing.images))
 
     @abstractmethod
@@ -66,7 +64,7 @@ class Job(ABC, Generic[Model, R]):
 
 
 @dataclass(frozen=True)
-class Computed(Generic[Model, R]):
+class Computed[Model, R: Results]:
     model: Model
     plan: Plan
     results: R
@@ -78,7 +76,7 @@ def with_contents(places: Iterable[Location]) -> list[Location]:
     return [each for place in places for each in (place, *(place / name for name in place.files()))]
 
 
-def compute(job: Job[Model, R], session: Session) -> Computed[Model, R]:
+def compute[Model, R: Results](job: Job[Model, R], session: Session) -> Computed[Model, R]:
     session.engine.progress.start(job.forecast)
     plan = job.check(session)
     session.begin()

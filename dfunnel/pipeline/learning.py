@@ -52,7 +52,7 @@ class Learner:
     @classmethod
     def read(
         cls, session: Session, images: Collection, count: int, settings: CongealSettings, framing: Framing
-    ) -> "Learner":
+    ) -> Learner:
         rows = np.sort(seeded_sample(len(images), count, settings.seed))
         some = images if count == len(images) else images[rows]
         stored, info = StoredImages.read(session, some, SOURCES[_for_fields(settings).features].pixel_format)

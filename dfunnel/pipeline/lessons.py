@@ -54,7 +54,7 @@ class Lessons:
         settings: FtsmSettings,
         features: str,
         weights: str | None,
-    ) -> "Lessons":
+    ) -> Lessons:
         """`boxes` are the examples' parts of their images, and `sample` has some of those."""
         images, count, congealed = examples.images, len(examples.images), None
         shapes = with_gaps_filled(as_complex(examples.points))
@@ -99,7 +99,7 @@ class Lessons:
         """Those that congealing needed."""
         return self.congealed.features if self.congealed else "sift"
 
-    def of(self, name: str, effort: Effort, examples: Array) -> "Lesson":
+    def of(self, name: str, effort: Effort, examples: Array) -> Lesson:
         """From some of the examples. Their landmarks are carried to the unmarked images, and bettered there by a
         matcher that knows only those examples."""
         congealed, shapes = self.congealed, self.filled[examples]

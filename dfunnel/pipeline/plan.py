@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Total
 from dfunnel.store.output import Output
 
-R = TypeVar("R", bound=Results)
-
 
 @dataclass(frozen=True)
 class Bands:
@@ -32,7 +30,7 @@ class Bands:
     dtype: np.dtype[Any]
 
     @classmethod
-    def common_to(cls, headers: Headers) -> "Bands":
+    def common_to(cls, headers: Headers) -> Bands:
         """Those that lose nothing of any image."""
         counts = {channels for channels, _ in headers.kinds} or {1}
         fault = (
@@ -42,7 +40,7 @@ class Bands:
         depth = max(counts) + (max(counts) == 3 and 2 in counts)  # grey with opacity, beside colour
         return cls((depth,) * (depth > 1), np.result_type(np.uint8, *(dtype for _, dtype in headers.kinds)))
 
-    def for_fill(self, is_nan: bool) -> "Bands":
+    def for_fill(self, is_nan: bool) -> Bands:
         return replace(self, dtype=floats_for(self.dtype)) if is_nan else self
 
     def nbytes(self, size: Size) -> int:

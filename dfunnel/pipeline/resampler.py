@@ -31,7 +31,7 @@ class Resampler:
     measures: bool = False  # whether the `ok` images are added up
 
     @classmethod
-    def of(cls, funnel: AnyFunnel, format: str | None = None) -> "Resampler":
+    def of(cls, funnel: AnyFunnel, format: str | None = None) -> Resampler:
         return cls(funnel.canvas.size, funnel.framing.fill, funnel.framing.interpolation, format)
 
     @property

@@ -76,7 +76,7 @@ class StoredGlimpses:
     @classmethod
     def look(
         cls, session: Session, batch: Batch[Collection], before: GlimpseStore, wanted: Array, known: Array | None = None
-    ) -> "StoredGlimpses":
+    ) -> StoredGlimpses:
         describer, number = before.describer, len(before.arrays) + 1
         name = scratch_name(f"glimpses {number}", (describer, _key(batch), tuple(wanted.flat)))
         array = session.create_array(name, batch, ((1 if before.arrays else describer.turns) * RECORD.itemsize,))
@@ -98,7 +98,7 @@ class StoredGlimpses:
         checkpoint = Checkpoint(tuple[Matches, Array], (self.store.arrays[-1].location.name, iteration))
         return self.session.engine.map_reduce(name, task, self._light, self.wanted, checkpoint=checkpoint)
 
-    def closer(self, wanted: Sequence[Grid]) -> "StoredGlimpses":
+    def closer(self, wanted: Sequence[Grid]) -> StoredGlimpses:
         return self.look(self.session, self.batch, self.store, np.c_[self.wanted, objects(wanted)])
 
     @property
@@ -135,7 +135,7 @@ class StoredPhotographs:
         rows = self.session.engine.map("turn trial", partial(_turned, describer), batch, checkpoint=checkpoint)
         return _unpacked(rows)
 
-    def within(self, boxes: Array) -> "StoredPhotographs":
+    def within(self, boxes: Array) -> StoredPhotographs:
         return StoredPhotographs(self.session, self.batch.items.within(boxes))
 
     def second_look(self, funnel: TemplateFunnel, rows: Array, first: Matches) -> Matches:

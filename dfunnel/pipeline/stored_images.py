@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +28,6 @@ from dfunnel.store.scratch import ChunkedArray, scratch_name
 
 HEADER = 17 * 8  # bytes before a stored image's pixels: its height and width, transform, box and original size
 EXPERTS_A_TASK = 2  # few, so that a model of few landmarks still uses several cores
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class StoredImages:
     @classmethod
     def read(
         cls, session: Session, images: Collection, wanted: PixelFormat, name: str = "images"
-    ) -> tuple["StoredImages", StoredInfo]:
+    ) -> tuple[StoredImages, StoredInfo]:
         """Decode every image, once."""
         batch = session.engine.batch(images)
         store = WorkingImageStore(session.create_array(name, batch, (HEADER + wanted.nbytes,)), wanted)
@@ -102,17 +101,17 @@ class StoredImages:
     def __len__(self) -> int:
         return len(self.batch)
 
-    def subset(self, rows: Array) -> "StoredImages":
+    def subset(self, rows: Array) -> StoredImages:
         return replace(self, batch=self.batch[rows])
 
-    def prepared(self, preparation: Preparation) -> "StoredImages":
+    def prepared(self, preparation: Preparation) -> StoredImages:
         return replace(self, store=replace(self.store, preparation=preparation))
 
     def fetch(self, rows: Array) -> list[WorkingImage]:
         found = self.session.engine.map("sample", partial(_fetch, self.store), self.batch[np.sort(rows)])
         return list(found[rows.argsort().argsort()])
 
-    def map(self, name: str, function: Callable[[Sequence[WorkingImage], Array], R], rows: Array) -> R:
+    def map[R](self, name: str, function: Callable[[Sequence[WorkingImage], Array], R], rows: Array) -> R:
         return self.session.engine.map(name, partial(_with_images, self.store, function), self.batch, rows)
 
     def place(
@@ -162,9 +161,9 @@ def _fetch(store: WorkingImageStore, batch: Batch[Collection]) -> Array:
     return objects([copy.deepcopy(image) for image in store.read(batch)])
 
 
-def _with_images(store: WorkingImageStore, function: Callable[..., R], batch: Batch[Collection], *columns: Any) -> R:
+def _with_images[R](store: WorkingImageStore, function: Callable[..., R], batch: Batch[Collection], *columns: Any) -> R:
     return function(store.read(batch), *columns)
 
 
-def _with_items(function: Callable[..., R], batch: Batch[Array], *columns: Array) -> R:
+def _with_items[R](function: Callable[..., R], batch: Batch[Array], *columns: Array) -> R:
     return function(batch.items, *columns)

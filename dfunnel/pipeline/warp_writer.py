@@ -30,7 +30,7 @@ class WarpWriter:
     @classmethod
     def open(
         cls, output: Output, plan: Plan, grid: tuple[float, Size], images: Writer[Alignments] | None
-    ) -> "WarpWriter":
+    ) -> WarpWriter:
         """`grid` is the pixels between nodes, and their columns and rows."""
         folder, batch = output.staging / WARPS, plan.batch
         array = create_warps(folder, batch.total, batch.chunk_size, *grid) if plan.writes_warps else None

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any
 
 from dfunnel.errors import Refusal, require
 from dfunnel.features.dino import Weights
@@ -18,7 +18,7 @@ DEFAULT = "facebook/dinov2-with-registers-small"
 REVISION = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"
 DIGEST = "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7"
 FILE = "model.safetensors"
-Showing: TypeAlias = Callable[[], AbstractContextManager[Progress]]  # where a download is shown
+type Showing = Callable[[], AbstractContextManager[Progress]]  # where a download is shown
 
 
 class Unavailable(Refusal):

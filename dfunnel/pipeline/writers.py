@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,14 +18,13 @@ from dfunnel.results import Alignments, Results
 from dfunnel.rows import Array, checksum
 from dfunnel.runtime.batch import Batch
 
-R = TypeVar("R", bound=Results)
-Data: TypeAlias = bytes | memoryview
+type Data = bytes | memoryview
 # Gives the size of a row's original, and the contents of its files. Raises `Unreadable`.
-Renderer: TypeAlias = Callable[[Original, R, int], tuple[Size, list[Data]]]
+type Renderer[R: Results] = Callable[[Original, R, int], tuple[Size, list[Data]]]
 
 
 @dataclass(frozen=True)
-class FileWriter(Generic[R]):
+class FileWriter[R: Results]:
     folders: tuple[Location, ...]  # each of which gets a file of the row's name
     render: Renderer[R]
 
@@ -70,7 +68,9 @@ class AlignedFileWriter:
         return FileWriter((self.folder,), partial(self.resampler.encoded, moments))
 
 
-def rendered(render: Renderer[R], images: Collection, results: R, written: Written) -> Iterator[tuple[int, list[Data]]]:
+def rendered[R: Results](
+    render: Renderer[R], images: Collection, results: R, written: Written
+) -> Iterator[tuple[int, list[Data]]]:
     """Each row that has a name and can be read, with its files' contents. `written` is filled in on the way."""
     rows = np.flatnonzero((written.names != "") & results.readable)
     for row, original in zip(rows.tolist(), images[rows].originals(), strict=True):

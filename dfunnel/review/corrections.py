@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from dfunnel.annotations.landmarks import read_landmarks
 from dfunnel.annotations.landmarks.table_writer import coordinate_titles
@@ -21,7 +20,7 @@ from dfunnel.store.manifest import CORRECTIONS
 from dfunnel.text import file_cell, printable, text_cell
 
 DECIMALS = 4  # of a pixel, as in every landmark table
-Key: TypeAlias = tuple[str, int]  # a file and its part
+type Key = tuple[str, int]  # a file and its part
 
 
 @dataclass
@@ -38,7 +37,7 @@ class Corrections:
     marks: dict[Key, list[Marks]] = field(default_factory=dict)  # several where an image shows several examples
 
     @classmethod
-    def read(cls, location: Location) -> "Corrections":
+    def read(cls, location: Location) -> Corrections:
         table = read_table(location, lambda titles: "file" in titles, "a file column")
         stems, file = landmark_stems(table), table.find("file") or 0
         known = {"", "file", "part", *(f"{stem}_{axis}" for stem in stems.values() for axis in "xy")}

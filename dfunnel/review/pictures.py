@@ -26,7 +26,7 @@ class Pictures:
     rows: Array  # in `images`, for each row of the index; or ABSENT
 
     @classmethod
-    def of(cls, images: Collection, index: Index, where: str) -> "Pictures":
+    def of(cls, images: Collection, index: Index, where: str) -> Pictures:
         """Names are matched loosely only if none is exact, as when the images are named from another folder."""
         names = [*map(unicode_name, images.names)]
         rows = _rows(index.files, index.parts, names, images.parts)

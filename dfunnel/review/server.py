@@ -72,7 +72,7 @@ class _Handler(web.RequestHandler):
     def body(self) -> dict[str, Any]:
         try:
             return dict(json.loads(self.request.body))
-        except (RecursionError, TypeError, ValueError):
+        except RecursionError, TypeError, ValueError:
             raise Refusal("the request must be a JSON object") from None
 
 

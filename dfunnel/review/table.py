@@ -9,7 +9,6 @@ import weakref
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE
 from dfunnel.files.tables import TextTable, stream_table
 
-Points: TypeAlias = dict[str, tuple[float, float] | None]  # by name; None for a missing point
+type Points = dict[str, tuple[float, float] | None]  # by name; None for a missing point
 
 
 def landmark_stems(table: TextTable) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -12,11 +11,10 @@ MAX_CHUNK = 128  # rows: enough to make a chunk's overheads small, and few enoug
 CHUNKS_A_THREAD = 4  # in a small job, so that no thread is left with the last long task
 GROWN = 32  # threads that a smaller cluster may come to have
 ECONOMIC_CHUNK = 16  # rows: a chunk is cut no finer for threads that may never come
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Batch(Table, Generic[T]):
+class Batch[T](Table):
     """Some of a job's items, which keep their row numbers and so their chunks. A task gets one chunk at a time."""
 
     rows: Array  # ascending

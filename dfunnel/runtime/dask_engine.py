@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar, TypeVarTuple, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from distributed import Client, Future, KilledWorker, as_completed
@@ -38,9 +38,6 @@ RECOUNT = 1.0  # seconds between counts of the workers, which join and leave, an
 TIMED = 16  # the latest tasks, of which the quickest shows what a row takes
 LARGE_SUM = 64e6  # bytes
 RETRIES = 5  # of a task that Dask gave up on through no fault of its items
-T = TypeVar("T")
-R = TypeVar("R")
-Columns = TypeVarTuple("Columns")
 
 
 @dataclass(frozen=True)
@@ -71,10 +68,10 @@ class DaskEngine(Engine):
         if self._needs:
             self._setups.append(self._sent("worker", Broadcast(pickle.dumps(Call(setup)))))
 
-    def _sent(self, name: str, broadcast: Broadcast[T]) -> tuple[Broadcast[T], Future[Broadcast[T]]]:
+    def _sent[T](self, name: str, broadcast: Broadcast[T]) -> tuple[Broadcast[T], Future[Broadcast[T]]]:
         return broadcast, self.client.submit(broadcast, key=self._key(f"{name} setup"))
 
-    def map(
+    def map[T, *Columns, R](
         self,
         name: str,
         function: Callable[[Batch[T], *Columns], R],
@@ -85,7 +82,7 @@ class DaskEngine(Engine):
     ) -> R:
         return cast(R, self._map(name, Pass(function, self._needs), batch, columns, Total(), checkpoint, watch))
 
-    def map_adding(
+    def map_adding[T, *Columns, R](
         self,
         name: str,
         function: Callable[[Batch[T], *Columns], tuple[R, Any]],
@@ -124,7 +121,7 @@ class DaskEngine(Engine):
             total.value += future.result().total
         return join([rows[index] for index in sorted(rows)])
 
-    def map_reduce(
+    def map_reduce[T, *Columns, R](
         self,
         name: str,
         function: Callable[[Batch[T], *Columns], tuple[R, Array]],
@@ -249,7 +246,7 @@ class DaskEngine(Engine):
             if find_crashing(in_hand, survives):  # there may be more
                 self._crashing |= find_crashing((chunk.items for chunk in undone), survives)
 
-    def remember(self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
+    def remember[R](self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
         if (file := self._place(name, checkpoint)) is None:
             return compute()
         if (result := read_checkpoint(file, checkpoint.kind)) is None:
@@ -287,7 +284,7 @@ def start_engine(
             yield engine
     except KilledWorker:
         raise Failure("workers keep dying under tasks whose files are sound; give them more memory") from None
-    except (CancelledError, CommClosedError):
+    except CancelledError, CommClosedError:
         raise Failure("the connection to the scheduler was lost") from None
     finally:
         connection.close()  # no task may outlive the job, and write where it has been tidied up

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, TypeVarTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,13 +10,9 @@ from dfunnel.rows import Array
 from dfunnel.runtime.batch import Batch, power_of_two_within
 from dfunnel.runtime.progress import Progress
 
-T = TypeVar("T")
-R = TypeVar("R")
-Columns = TypeVarTuple("Columns")
-
 
 @dataclass(frozen=True)
-class Checkpoint(Generic[R]):
+class Checkpoint[R]:
     """How a result is kept, so that a job which is run again need not compute it again."""
 
     kind: type[R]
@@ -40,12 +36,12 @@ class Engine:
     def __init__(self) -> None:
         self.progress = Progress()
 
-    def batch(self, items: T, chunk_size: int | None = None) -> Batch[T]:
+    def batch[T](self, items: T, chunk_size: int | None = None) -> Batch[T]:
         """All of an array or a table, by default in chunks that suit this engine."""
         count = len(cast(Sized, items))
         return Batch(np.arange(count), items, chunk_size or self._chunk_size(count), count)
 
-    def map(
+    def map[T, *Columns, R](
         self,
         name: str,
         function: Callable[[Batch[T], *Columns], R],
@@ -58,7 +54,7 @@ class Engine:
         sees each chunk's as they arrive."""
         return function(batch, *columns)
 
-    def map_adding(
+    def map_adding[T, *Columns, R](
         self,
         name: str,
         function: Callable[[Batch[T], *Columns], tuple[R, Any]],
@@ -73,7 +69,7 @@ class Engine:
         total.value += part
         return rows
 
-    def map_reduce(
+    def map_reduce[T, *Columns, R](
         self,
         name: str,
         function: Callable[[Batch[T], *Columns], tuple[R, Array]],
@@ -85,7 +81,7 @@ class Engine:
         back with their sum."""
         return function(batch, *columns)
 
-    def remember(self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
+    def remember[R](self, name: str, checkpoint: Checkpoint[R], compute: Callable[[], R]) -> R:
         """Something that is computed in this process, and kept like a pass's result."""
         return compute()
 

@@ -194,7 +194,7 @@ class ShownProgress(Progress):
         self._bars = Bars(*columns, console=console, transient=True, disable=not console.is_terminal)
         self._bar = self._bars.add_task(self.name, total=100)
 
-    def __enter__(self) -> "ShownProgress":
+    def __enter__(self) -> ShownProgress:
         self._bars.start()
         return self
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from dfunnel.errors import Failure
 from dfunnel.files.location import Location
@@ -19,7 +19,6 @@ from dfunnel.text import redact
 from dfunnel.threads import single_threaded
 
 STARTED = ".started"  # ends the name of a chunk's marker
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Partial:
     total: Any = 0
     seconds: float = 0.0  # that its task took
 
-    def rows_only(self) -> "Partial":
+    def rows_only(self) -> Partial:
         return replace(self, total=0)
 
 
@@ -91,7 +90,7 @@ class Call:
         return self.function, ()
 
 
-class Broadcast(Generic[T]):
+class Broadcast[T]:
     """Something that goes to each worker once, as bytes, and is unpickled there once for all its threads."""
 
     def __init__(self, data: bytes) -> None:
@@ -103,7 +102,7 @@ class Broadcast(Generic[T]):
     def __sizeof__(self) -> int:
         return len(self.data)
 
-    def __call__(self) -> "Broadcast[T]":
+    def __call__(self) -> Broadcast[T]:
         """The task that makes it. What a task made is made again if its worker dies; scattered data is not."""
         return self
 

@@ -34,7 +34,7 @@ class Basis:
     objectness: Array  # (LENGTH + 1,): a linear function of the features, and its constant
 
     @classmethod
-    def learn(cls, sample: Sequence[Tokens]) -> "Basis":
+    def learn(cls, sample: Sequence[Tokens]) -> Basis:
         attention = [each.attention * each.inside + np.float32(1e-9) for each in sample]
         weights = np.concatenate([np.sqrt(each) / np.sqrt(each).sum() / len(sample) for each in attention])
         vectors = np.concatenate([each.vectors for each in sample])

@@ -35,7 +35,7 @@ def places(size: Size) -> Array:
     return as_complex(pixel_centres(size)).astype(np.complex64)
 
 
-def moved(matrix: Array, z: "Array | complex") -> Array:
+def moved(matrix: Array, z: Array | complex) -> Array:
     across, down, shift = matrix[0] + 1j * matrix[1]
     points: Array = across * z.real + down * z.imag + shift
     return points

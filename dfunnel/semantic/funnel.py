@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -132,7 +131,7 @@ class TemplateFunnel:
         return [Iteration(each, settings) for each in zip(*(view.templates for view in self.views), strict=True)]
 
 
-AnyFunnel: TypeAlias = Funnel | TemplateFunnel
+AnyFunnel = Funnel | TemplateFunnel  # not a `type`, which `isinstance` would refuse
 
 
 def may_turn(settings: CongealSettings, describer: Describer) -> bool:
@@ -150,7 +149,7 @@ def common_frame(templates: Sequence[Template], matches: Matches, rescales: bool
     to their cells."""
     from_object = np.array([about(0j, each.active.centre, each.active.radius) for each in templates])
     corners = [np.array([0, complex(*each.size)]) - (0.5 + 0.5j) for each in templates]
-    outlines = as_pairs(np.concatenate(list(map(moved, np.linalg.inv(from_object), corners))))
+    outlines = as_pairs(np.concatenate(list(map(moved, np.linalg.inv(from_object), corners, strict=True))))
     low, high = outlines.min(axis=0), outlines.max(axis=0)
     pixels = np.median(scale_of(matches.transforms @ from_object[matches.views]))
     width, height = np.rint((high - low) * min(pixels, MAX_SIZE / max(high - low))).clip(1).astype(int).tolist()

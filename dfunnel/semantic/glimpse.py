@@ -33,7 +33,7 @@ class Glimpse:
         return self.cells * np.float32(1 / LEVELS)
 
     @cached_property
-    def mirrored(self) -> "Glimpse":
+    def mirrored(self) -> Glimpse:
         """Nearly what the network would see in the mirror image, since its features hardly tell left from right."""
         return Glimpse(self.grid.mirrored(), self.cells[:, ::-1])
 
@@ -51,7 +51,7 @@ class Glimpse:
         return record
 
     @classmethod
-    def from_record(cls, record: Array) -> "Glimpse":
+    def from_record(cls, record: Array) -> Glimpse:
         columns, rows = record["size"].tolist()
         cells = record["cells"][: rows * columns].reshape(rows, columns, -1)
         return cls(Grid(record["to_original"].copy(), (columns, rows)), cells.copy())

@@ -116,7 +116,7 @@ class _Start:
     iteration: Iteration
 
     @classmethod
-    def of(cls, photographs: PhotographSet, describer: Describer, settings: CongealSettings) -> "_Start":
+    def of(cls, photographs: PhotographSet, describer: Describer, settings: CongealSettings) -> _Start:
         glimpses = photographs.first(describer)
         sample = glimpses.fetch(np.arange(min(len(photographs), STARTED * settings.views)))
         whole = from_seeds(sample[:STARTED], search_settings(settings, describer))

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +22,7 @@ SIGMAS = 5.0  # below the usual score, for an outlier
 OUTLIER = 0.5, 0.62  # of the usual score: the limits on that
 USUAL = 0.7  # the quantile that is taken as usual
 ONE = 2**14  # a contribution of 1. Images are summed in integers, so that their order does not matter.
-Glimpses: TypeAlias = Sequence[Glimpse]  # of one image
+type Glimpses = Sequence[Glimpse]  # of one image
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Matches(Table):
     views: Array
 
     @classmethod
-    def none(cls) -> "Matches":
+    def none(cls) -> Matches:
         return cls(identities(0), identities(0), np.zeros(0), np.zeros(0, int))
 
 
@@ -58,7 +57,7 @@ class Iteration:
     def place(self, images: Sequence[Glimpses]) -> Matches:
         return _table([self.best(each) for each in images])
 
-    def following(self, matches: Matches, sums: Array) -> "Iteration":
+    def following(self, matches: Matches, sums: Array) -> Iteration:
         """With new templates, which are upright if the images have a way up. A view that has no images stays."""
         templates = list(self.templates)
         for view in np.flatnonzero(sums[:, -1, 0]).tolist():
@@ -72,7 +71,7 @@ class Iteration:
     def grids(self, matches: Matches) -> list[Grid]:
         """The glimpse of each image that would show it as its template is."""
         sizes = [self.templates[view].size for view in matches.views.tolist()]
-        return list(map(Grid, matches.transforms, sizes))
+        return list(map(Grid, matches.transforms, sizes, strict=True))
 
     def wanted(self, glimpses: Glimpses) -> Grid:
         """Likewise, for one image."""
@@ -104,7 +103,7 @@ def _table(found: Sequence[tuple[int, Match]]) -> Matches:
 
 
 # Calls `iteration.run` on every chunk of the images' glimpses, joins their matches, and adds up their sums.
-MapReduce: TypeAlias = Callable[[Iteration], tuple[Matches, Array]]
+type MapReduce = Callable[[Iteration], tuple[Matches, Array]]
 
 
 def iterate(map_reduce: MapReduce, iteration: Iteration, count: int) -> Iteration:

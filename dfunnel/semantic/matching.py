@@ -39,7 +39,7 @@ class Turning:
     mirrors: bool  # whether a mirror image is as likely as not
 
     @classmethod
-    def of(cls, settings: CongealSettings) -> "Turning":
+    def of(cls, settings: CongealSettings) -> Turning:
         """A narrower limit is applied to the result, since a search that is held to it would find the object worse."""
         if settings.rotation is None:
             return cls(np.pi, True, settings.mirror)

@@ -25,14 +25,14 @@ class Photograph:
     cut: Callable[[Array], WorkingImage]  # any other box of the original
     overlay: Overlay | None = None
 
-    def against(self, background: Overlay | Scene | None) -> "Photograph":
+    def against(self, background: Overlay | Scene | None) -> Photograph:
         """With an overlay taken off, or with a box round what differs from a fixed camera's scene."""
         if isinstance(background, Scene):
             grey = self.image.with_pixels(cv2.cvtColor(self.image.pixels, cv2.COLOR_RGB2GRAY))
             return self.within(background.remove(grey).box)
         return Photograph(self.image, self.cut, background)
 
-    def within(self, box: Array) -> "Photograph":
+    def within(self, box: Array) -> Photograph:
         return Photograph(self.cut(box), self.cut)
 
     def whole(self, quarters: int = 0) -> Grid:

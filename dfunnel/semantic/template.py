@@ -25,17 +25,17 @@ class Template:
     window: Array  # (rows, columns), from 0 to 1
 
     @classmethod
-    def seeds(cls, glimpse: Glimpse) -> list["Template"]:
+    def seeds(cls, glimpse: Glimpse) -> list[Template]:
         """From one image: with all that stands out in it and, if that is several things, with each large one."""
         features, window = unit(glimpse.values[..., :-1]), _window(glimpse.values[..., -1] ** 2)
-        labels = np.asarray(cv2.connectedComponents((window > 0.25).view(np.uint8))[1])
+        labels = np.asarray(cv2.connectedComponents((window > 0.25).view(np.uint8))[1], int)
         masses = np.bincount(labels.ravel(), window.ravel() * (labels.ravel() > 0))
         shares = masses / masses.sum()
         parts = [labels == label for label in np.argsort(-shares)[:PARTS] if 0.1 < shares[label] < 0.8]
         return [cls(features, _normalised(window * part)) for part in (1, *parts)]
 
     @classmethod
-    def of_means(cls, means: Array, up: complex, is_flat: bool) -> "Template":
+    def of_means(cls, means: Array, up: complex, is_flat: bool) -> Template:
         """From the mean, at each cell of the last template, of what `Match.contribution` gives. The new grid is fitted
         to the object, has its mean shape, and is turned by `up`. A flat window takes no heed of agreement."""
         features, counts, shifts = means[..., :-3], means[..., -3], as_complex(means[..., -2:])
@@ -49,7 +49,7 @@ class Template:
         values = interpolated(np.dstack([features, window]), z).reshape(size[1], size[0], -1)
         return cls(unit(values[..., :-1]), _normalised(values[..., -1]))
 
-    def mirrored(self) -> "Template":
+    def mirrored(self) -> Template:
         return Template(self.features[:, ::-1].copy(), self.window[:, ::-1].copy())
 
     @property
@@ -57,7 +57,7 @@ class Template:
         return self.window.shape[1], self.window.shape[0]
 
     @cached_property
-    def active(self) -> "Active":
+    def active(self) -> Active:
         cells = np.flatnonzero(self.window > FAINT)
         z, weights = places(self.size)[cells], self.window.ravel()[cells] / self.window.ravel()[cells].sum()
         centre = complex(weights @ z)

@@ -28,7 +28,7 @@ class Half:
     disagreement: float
 
     @classmethod
-    def of(cls, sample: Sequence[Glimpses], transforms: Array, first: int, settings: CongealSettings) -> "Half":
+    def of(cls, sample: Sequence[Glimpses], transforms: Array, first: int, settings: CongealSettings) -> Half:
         own, others = np.arange(first, len(sample), 2), np.arange(1 - first, len(sample), 2)
         iteration = from_seeds(pick(sample, own), settings, tries=2)
         found, active = iteration.place(sample), iteration.templates[0].active

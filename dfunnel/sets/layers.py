@@ -45,7 +45,7 @@ class Layer(Table):
     def present(self) -> Array:
         return np.asarray(self.faults == "")
 
-    def named(self, format: str | None, caseless: bool, first: "Layer | None") -> Self:
+    def named(self, format: str | None, caseless: bool, first: Layer | None) -> Self:
         """A companion is called as its image in the `first` layer is, with its own extension."""
         present = self.present
         names = aligned_names(self.images[present], format, caseless)

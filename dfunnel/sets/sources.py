@@ -46,7 +46,7 @@ class Source:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, folder: Location, chosen: dict[str, Any], frame: Location | None) -> "Source":
+    def read(cls, folder: Location, chosen: dict[str, Any], frame: Location | None) -> Source:
         """`chosen` holds the fields of a `Framing` that the user gave."""
         require(not (frame and chosen.get("crop")), "--frame says what the images show, so it cannot go with --crop")
         record = finished_record(folder)

@@ -32,7 +32,7 @@ class Lease:
         self._stop, self._lost = threading.Event(), False
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 
-    def __enter__(self) -> "Lease":
+    def __enter__(self) -> Lease:
         while not self._create():
             found = self._read()
             if self._is_alive(found):

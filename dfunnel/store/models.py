@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import zarr
@@ -22,18 +22,17 @@ from dfunnel.store.trees import from_json, to_json
 from dfunnel.version import __version__
 
 FUNNEL_FOLDER = "funnel.zarr"  # in a run's folder
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Loaded(Generic[T]):
+class Loaded[T]:
     model: T
     location: Location
     version: int  # of the format that it was stored in
     digest: str  # changes whenever the model does
 
 
-def model_files(kind: Kind[T], model: T) -> dict[str, bytes]:
+def model_files[T](kind: Kind[T], model: T) -> dict[str, bytes]:
     """The group's files, its description last. An array's name holds its checksum, so a new model can be written
     beside an old one, and take its place in the one step that replaces the description."""
     store, checksums = dict[str, Any](), dict[str, str]()
@@ -52,7 +51,7 @@ def model_files(kind: Kind[T], model: T) -> dict[str, bytes]:
     return {name: data.to_bytes() for name, data in store.items() if name != METADATA} | {METADATA: group}
 
 
-def save_model(folder: Location, kind: Kind[T], model: T) -> None:
+def save_model[T](folder: Location, kind: Kind[T], model: T) -> None:
     """Replaces the files of an earlier model of this kind, and nothing else."""
     files, present = model_files(kind, model), folder.files()
     old: set[str] = set()
@@ -74,7 +73,7 @@ def save_model(folder: Location, kind: Kind[T], model: T) -> None:
         folder.write_all({RECORD: record.to_bytes(), MANIFEST: names_to_bytes(kept)})
 
 
-def _arrays_of_replaced(folder: Location, kind: Kind[T]) -> set[str]:
+def _arrays_of_replaced[T](folder: Location, kind: Kind[T]) -> set[str]:
     try:
         attributes = _attributes(folder)
     except Refusal:
@@ -96,7 +95,7 @@ def find_model(location: Location) -> tuple[Location, Kind[Any]]:
     return location, KINDS[str(name)]
 
 
-def load_model(location: Location, kind: Kind[T]) -> Loaded[T]:
+def load_model[T](location: Location, kind: Kind[T]) -> Loaded[T]:
     location, found = find_model(location)
     require(found is kind, f"{location} is a {found.noun}, not a {kind.noun}; use it with `{found.command}`")
     attributes = _attributes(location)
@@ -128,7 +127,7 @@ def _attributes(location: Location) -> dict[str, Any]:
         raise Refusal(f"{location} {problem}")
     try:
         return dict((location / METADATA).json().get("attributes", {}))
-    except (ValueError, AttributeError, TypeError):
+    except ValueError, AttributeError, TypeError:
         raise Refusal(f"{location} is damaged: its {METADATA} cannot be parsed") from None
 
 

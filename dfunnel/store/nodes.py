@@ -1,11 +1,9 @@
 """The terms that the schema is written in. Each converts one value to a tree and back; nothing read can run code."""
 
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
-
-T = TypeVar("T")
 
 
 class Node(Protocol):
@@ -67,7 +65,7 @@ class Maybe:
         return None if stored is None else self.item.decode(stored)
 
 
-class Object(Generic[T]):
+class Object[T]:
     """An instance of a dataclass, under a type tag."""
 
     def __init__(self, tag: str, cls: type[T], /, **fields: Node) -> None:

@@ -33,7 +33,7 @@ class Record:
     format_version: int = RECORD_VERSION
 
     @classmethod
-    def read(cls, folder: Location) -> "Record | None":
+    def read(cls, folder: Location) -> Record | None:
         if not (folder / RECORD).exists():
             return None
         try:
@@ -42,7 +42,7 @@ class Record:
             if stored["format_version"] == 1:  # its summary was sentences
                 stored["summary"] = {"notes": stored["summary"]}
             record = None if newer else cls(**stored | {"summary": Summary(**stored["summary"])})
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             raise Refusal(f"{folder / RECORD} is damaged; choose another folder, or delete this one") from None
         require(record, f"{folder} was written by a newer dfunnel than this one ({__version__}); upgrade dfunnel")
         return record
@@ -50,7 +50,7 @@ class Record:
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()
 
-    def differences(self, new: "Record", strict: bool) -> list[str]:
+    def differences(self, new: Record, strict: bool) -> list[str]:
         """How this job differs from a new one. Files with the same names, sizes and times may still be other files.
         Unless `strict`, they pass for copies if a sample of their contents agrees."""
         keys = [key for key in self.job | new.job if self.job.get(key) != new.job.get(key)]

@@ -6,7 +6,7 @@ give its numbers their meaning. To change any of this after a release, raise VER
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -35,8 +35,7 @@ from dfunnel.settings import CongealSettings, Framing, FtsmSettings
 from dfunnel.store.nodes import Either, Many, Maybe, Node, Numbers, Object, Value
 
 VERSION = 2
-Tree: TypeAlias = dict[str, Any]
-T = TypeVar("T")
+type Tree = dict[str, Any]
 
 INT, FLOAT, BOOL, TEXT = Value(int), Value(float), Value(bool), Value(str)
 SIZE = Many(INT)  # width, height
@@ -431,7 +430,7 @@ _MODEL_CONSTANTS_1 = {
 
 
 @dataclass(frozen=True)
-class Kind(Generic[T]):
+class Kind[T]:
     name: str  # as stored
     noun: str
     command: str  # the one that uses it

@@ -6,7 +6,7 @@ import json
 import zipfile
 from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 import zarr
@@ -16,8 +16,6 @@ from dfunnel.files.location import Location
 from dfunnel.rows import Array
 from dfunnel.store.manifest import METADATA
 from dfunnel.store.trees import from_json, to_json
-
-T = TypeVar("T")
 
 
 def write_checkpoint(file: Location, value: object) -> None:
@@ -33,13 +31,13 @@ def write_checkpoint(file: Location, value: object) -> None:
     file.put(buffer.getbuffer())
 
 
-def read_checkpoint(file: Location, kind: type[T]) -> T | None:
+def read_checkpoint[T](file: Location, kind: type[T]) -> T | None:
     """None if it is missing or corrupt. The type guides the reading, so that the file cannot choose a class."""
     try:
         with np.load(io.BytesIO(file.read())) as arrays:
             value: T = _from_tree(kind, from_json(json.loads(arrays["description"].tobytes()), arrays))
             return value
-    except (FileNotFoundError, zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError):
+    except FileNotFoundError, zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError:
         return None
 
 
@@ -66,7 +64,7 @@ class ChunkedArray:
     array: Any
 
     @classmethod
-    def create(cls, location: Location, rows: int, chunk_size: int, row_shape: tuple[int, ...]) -> "ChunkedArray":
+    def create(cls, location: Location, rows: int, chunk_size: int, row_shape: tuple[int, ...]) -> ChunkedArray:
         """Of bytes. Chunks that an interrupted run wrote there are kept."""
         (location / METADATA).remove()
         shape = (rows + -rows % chunk_size, *row_shape)

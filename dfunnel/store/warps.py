@@ -27,12 +27,12 @@ class StoredDisplacements(Table):
     opening: str = field(default_factory=secrets.token_hex)  # keeps a cache from serving an earlier run's chunks
 
     @classmethod
-    def open(cls, folder: Location, rows: Array) -> "StoredDisplacements":
+    def open(cls, folder: Location, rows: Array) -> StoredDisplacements:
         require((folder / METADATA).exists(), f"{folder} is missing; run its command again to have it made")
         stored = cls(rows, folder, (folder / METADATA).text().read())
         try:
             fits = rows.max() < stored.array.shape[0] and stored.array.shape[3:] == (2,) and stored.step > 0
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             fits = False
         require(fits, f"{folder} is damaged, or is another run's; delete it, and run its command again")
         return stored
@@ -50,7 +50,7 @@ class StoredDisplacements(Table):
         """The step as it is stored, and the columns and rows of nodes."""
         return self.array.attrs["step"], (self.array.shape[2], self.array.shape[1])
 
-    def __getitem__(self, rows: "int | slice | Array") -> Any:
+    def __getitem__(self, rows: int | slice | Array) -> Any:
         if not isinstance(rows, int | np.integer):
             return super().__getitem__(rows)
         if self.rows[rows] < 0:

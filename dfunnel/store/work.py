@@ -28,11 +28,11 @@ class WorkFolder:
     name: str
 
     @classmethod
-    def of(cls, output: Location, record: Record) -> "WorkFolder":
+    def of(cls, output: Location, record: Record) -> WorkFolder:
         return cls(output, work_name(record.job, record.version))
 
     @classmethod
-    def all_in(cls, output: Location) -> list["WorkFolder"]:
+    def all_in(cls, output: Location) -> list[WorkFolder]:
         return [cls(output, name) for name in (output / SCRATCH).children() if WORK_FOLDER.fullmatch(name)]
 
     @property

@@ -23,7 +23,7 @@ class BoxColumns:
     is_named: bool = False  # whether their titles have a prefix, such as bbox_ or face_
 
     @classmethod
-    def among(cls, titles: list[str]) -> "BoxColumns | None":
+    def among(cls, titles: list[str]) -> BoxColumns | None:
         """Titles with a prefix count before bare ones."""
         prefixes = [match[1] for title in titles if (match := _LAST.fullmatch(title))]
         sized = [(names, size) for size in ("w h", "width height") for names in _STARTS + _CENTRES]

@@ -34,7 +34,7 @@ class Landmarks:
     extras: dict[str, Any] = field(default_factory=dict)  # what else the file held, for that format's writer
     notes: tuple[str, ...] = ()
 
-    def of_category(self, name: str | None) -> "Landmarks":
+    def of_category(self, name: str | None) -> Landmarks:
         """Those of one class, by its name or its number. None is for all."""
         if name is None:
             return self
@@ -44,7 +44,7 @@ class Landmarks:
         require(wanted, f"no object is of the category {name}; the file has {listed(kinds) or 'no categories'}")
         return replace(self, shapes=[shape for shape in self.shapes if shape.is_empty or shape.kind in wanted])
 
-    def of_one_kind(self) -> "Landmarks":
+    def of_one_kind(self) -> Landmarks:
         """The single objects of the classes that have landmarks, which must be the same for all; and what is said of
         whole images. Points that were not seen are missing."""
         shapes = [_without_unseen(shape) for shape in self.shapes if not shape.is_crowd]
@@ -82,7 +82,7 @@ class Landmarks:
             points[places[key]] = np.vstack([shape.points, *shape.curves])
             return points
 
-        return tuple(names), map(spread, keys, self.shapes)
+        return tuple(names), map(spread, keys, self.shapes, strict=True)
 
     def require_pixels(self) -> None:
         """Fractions of the size would pass for points in an image's corner."""

@@ -17,12 +17,12 @@ class Mask:
     rle: dict[str, Any]  # "size" is the height and width; "counts" is text
 
     @classmethod
-    def of(cls, pixels: Array) -> "Mask":
+    def of(cls, pixels: Array) -> Mask:
         rle = _codec().encode(np.asfortranarray(pixels, np.uint8))
         return cls({"size": [*pixels.shape], "counts": rle["counts"].decode()})
 
     @classmethod
-    def of_coco(cls, rle: dict[str, Any]) -> "Mask":
+    def of_coco(cls, rle: dict[str, Any]) -> Mask:
         height, width = map(int, rle["size"])
         _require_size((width, height))
         if isinstance(rle["counts"], str):
@@ -30,7 +30,7 @@ class Mask:
         return cls.of(from_runs(rle["counts"], (height, width)).T)
 
     @classmethod
-    def of_patch(cls, patch: Array, left: float, top: float, size: Size | None) -> "Mask":
+    def of_patch(cls, patch: Array, left: float, top: float, size: Size | None) -> Mask:
         _require_size(size or (0, 0))
         shift = np.array([[1, 0, round(left)], [0, 1, round(top)]], float)
         return cls.of(cv2.warpAffine((patch > 0).astype(np.uint8), shift, size or (0, 0), flags=cv2.INTER_NEAREST))
@@ -43,7 +43,7 @@ class Mask:
     def bounds(self) -> Array | None:
         return np.array(_codec().toBbox(self.rle)) if self.area else None
 
-    def moved(self, warp: Warp, size: Size) -> "Mask":
+    def moved(self, warp: Warp, size: Size) -> Mask:
         pixels = np.ascontiguousarray(_codec().decode(self.rle))
         return Mask.of(warp.resample(pixels, size, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT, [0]))
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from dfunnel.results import Results
 from dfunnel.rows import Array
 from dfunnel.text import count
 
-Frame: TypeAlias = tuple[Size, int]  # an image's size and EXIF orientation
+type Frame = tuple[Size, int]  # an image's size and EXIF orientation
 ABSENT = -1  # the row of a shape whose image or part is not among the rows
 OUTSIDE = (
     "most of the marks lie outside their images; if they were made on larger copies, state those copies' size "
@@ -41,7 +41,7 @@ class Placed:
     unreadable: list[tuple[Shape, int]] = field(default_factory=list)  # whose images have no known size
 
     @classmethod
-    def of(cls, located: Sequence[Located]) -> "Placed":
+    def of(cls, located: Sequence[Located]) -> Placed:
         return cls(
             [shape for shape, _, is_readable in located if is_readable],
             [row for _, row, is_readable in located if is_readable],
@@ -49,7 +49,7 @@ class Placed:
             [(shape, row) for shape, row, is_readable in located if row != ABSENT and not is_readable],
         )
 
-    def __add__(self, other: "Placed") -> "Placed":
+    def __add__(self, other: Placed) -> Placed:
         return Placed(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def require_some(self, example: str) -> None:
@@ -87,7 +87,7 @@ class ShapeMatcher:
     @classmethod
     def of_results(
         cls, catalogue: Catalogue, images: Collection, results: Results, size: Size | None = None
-    ) -> "ShapeMatcher":
+    ) -> ShapeMatcher:
         """For shapes on the originals or, given their size, on the aligned images."""
         readable, sizes, orientations = results.readable, results.sizes, results.orientations
 

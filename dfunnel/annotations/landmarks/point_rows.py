@@ -26,7 +26,7 @@ class PointRows:
     groups: list[list[int]]  # the rows of each object
 
     @classmethod
-    def of(cls, table: TextTable, rows: Rows, images: Sequence[object]) -> "PointRows":
+    def of(cls, table: TextTable, rows: Rows, images: Sequence[object]) -> PointRows:
         """`images` says which image, and which part of it, each row is on."""
         owner, groups = table.find(*OBJECT_TITLES), defaultdict[object, list[int]](list)
         for row, (image, (_, cells)) in enumerate(zip(images, rows, strict=True)):

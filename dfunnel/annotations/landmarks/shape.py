@@ -48,7 +48,7 @@ class Shape:
     mask: Mask | None = None
     area: float | None = None
     scale: float | None = None  # real length of a pixel
-    attached: tuple[tuple[str, "Shape"], ...] = ()  # further points and boxes, such as those of a body's face
+    attached: tuple[tuple[str, Shape], ...] = ()  # further points and boxes, such as those of a body's face
     columns: dict[str, Any] = field(default_factory=dict)  # what else the file said of it, for any writer to pass on
     extras: dict[str, Any] = field(default_factory=dict)  # and what only the same format's writer can
 
@@ -107,7 +107,7 @@ class Shape:
             return self.mask.area
         return sum(abs(float(x @ np.roll(y, 1) - y @ np.roll(x, 1))) / 2 for x, y in map(np.transpose, self.polygons))
 
-    def in_pixels(self, size: Size, orientation: int = 1) -> "Shape":
+    def in_pixels(self, size: Size, orientation: int = 1) -> Shape:
         """In dfunnel's coordinates, given its image's true size and EXIF orientation."""
         if self.basis == FRACTIONS:
             box = None if self.box is None else self.box * (*size, *size)
@@ -118,7 +118,7 @@ class Shape:
             return self if (self.size, self.basis) == (size, PIXELS) else replace(self, size=size, basis=PIXELS)
         return self.warped(Warp(matrix[:2]), False, size)
 
-    def warped(self, warp: Warp, inverse: bool, size: Size, **changes: Any) -> "Shape":
+    def warped(self, warp: Warp, inverse: bool, size: Size, **changes: Any) -> Shape:
         """In the aligned image or, if `inverse`, back in the original. A box becomes that round its moved outline or,
         if it was its region's, round the moved region."""
         there = warp.inverse if inverse else warp.forward

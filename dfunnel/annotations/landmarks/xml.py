@@ -23,13 +23,13 @@ class Element:
     file: str
     line: int
     text: str = ""
-    children: list["Element"] = field(default_factory=list)
+    children: list[Element] = field(default_factory=list)
 
     @property
     def where(self) -> str:
         return f"{self.file}, line {self.line}"
 
-    def all(self, tag: str) -> Iterator["Element"]:
+    def all(self, tag: str) -> Iterator[Element]:
         """The outermost elements below it that have this tag."""
         for child in self.children:
             yield from [child] if child.tag == tag else child.all(tag)
