@@ -63,7 +63,7 @@ def new_machine(hub, tmp_path):
 
 def test_they_are_fetched_once_when_needed_and_nothing_else_is_sent(new_machine, hub, photos, folder, tmp_path):
     assert "Features: sift" in new_machine(folder).stderr and not hub.requests
-    assert "Downloading" in new_machine(photos, *DINO).stderr
+    assert "Downloading" in new_machine(photos, *DINO, HF_HUB_ETAG_TIMEOUT="1500000000").stderr  # as mirrors advise
     assert {path for path, _ in hub.requests} == {f"/{DEFAULT}/resolve/{REVISION}/{FILE}"}
     assert not any("hf_secret" in headers for _, headers in hub.requests)
     assert not (tmp_path / "home/intel").exists()  # where OpenVINO's telemetry would keep its identity

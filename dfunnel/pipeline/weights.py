@@ -18,6 +18,7 @@ DEFAULT = "facebook/dinov2-with-registers-small"
 REVISION = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"
 DIGEST = "78e7f952c5af83cf6da38f08ff52b062bbe00c1adf39c4c7e0361969f27abae7"
 FILE = "model.safetensors"
+MAX_TIMEOUT = 86_400  # seconds; the system cannot wait for more than 24 days
 type Showing = Callable[[], AbstractContextManager[Progress]]  # where a download is shown
 
 
@@ -78,7 +79,7 @@ def _downloaded(name: str, showing: Showing) -> Location:
 
     cause = "HF_HUB_OFFLINE is set"
     if not is_offline_mode():
-        with showing() as progress, _without_telemetry():
+        with showing() as progress, _hub_settings():
             progress.say(f"Downloading the network's weights, once: {name}, from the Hugging Face hub")
             token, bar = False if name == DEFAULT else None, _bar(progress)
             try:
@@ -108,12 +109,14 @@ def _bar(progress: Progress) -> Any:
 
 
 @shared_context
-def _without_telemetry() -> Iterator[None]:
-    """The hub's client would tell it what else is installed, and how the download went."""
+def _hub_settings() -> Iterator[None]:
+    """The hub's client would tell it what else is installed, and how the download went. And it cannot connect with
+    the endless timeout that mirrors ask their users to set."""
     from huggingface_hub import constants
 
-    before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
+    before = constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_ETAG_TIMEOUT
+    constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_ETAG_TIMEOUT = True, min(before[1], MAX_TIMEOUT)
     try:
         yield
     finally:
-        constants.HF_HUB_DISABLE_TELEMETRY = before
+        constants.HF_HUB_DISABLE_TELEMETRY, constants.HF_HUB_ETAG_TIMEOUT = before

@@ -89,7 +89,10 @@ def _threaded_cluster(threads: int) -> SpecCluster:
     shared = {"protocol": "inproc://", "security": security, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
     scheduler = {"cls": Scheduler, "options": shared | {"port": 0}}
     worker = {"cls": Worker, "options": shared | {"nthreads": threads, "memory_limit": 0}}
-    return SpecCluster({"threads": worker}, scheduler, security=security)
+    cluster = SpecCluster({"threads": worker}, scheduler, security=security)
+    # One of Dask's timers may go off just as the loop stops, which asyncio would report whenever it is collected.
+    cluster.loop.asyncio_loop.set_exception_handler(lambda *_: None)  # type: ignore[union-attr]
+    return cluster
 
 
 @shared_context

@@ -70,7 +70,7 @@ def _of_objects(annotations: Annotations, samples: int) -> dict[str, Array]:
         columns["category"] = objects([shape.kind.name for shape in shapes]), ""
     counts = np.bincount(rows, minlength=samples)
     places, most = np.arange(len(rows)) - (counts.cumsum() - counts)[rows], int(counts.max(initial=1))
-    padded = {OBJECTS: counts} if most > 1 else {}
+    padded: dict[str, Array] = {OBJECTS: counts} if most > 1 else {}
     for name, (values, blank) in columns.items():
         whole = np.full((samples, most, *values.shape[1:]), blank, values.dtype)
         whole[rows, places] = values
