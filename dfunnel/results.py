@@ -50,6 +50,10 @@ class Results(Table):
         """Light enough to go back to the client, once the workers have stored what is not."""
         return self
 
+    def with_grids(self) -> Self:
+        """With what is stored elsewhere read into memory."""
+        return self
+
     def with_faults(self, faults: Array) -> Self:
         """A copy in which each row with a fault is unreadable for that reason, and has no numbers."""
         sound = faults == ""
@@ -89,6 +93,12 @@ class Alignments(Results):
     def without_grids(self) -> Self:
         return self if self.warps.displacements is None else replace(self, warps=Warp(self.matrices))
 
+    def with_grids(self) -> Self:
+        if (stored := self.warps.displacements) is None:
+            return self
+        grids = np.array([stored[row] for row in range(len(self))])
+        return replace(self, warps=Warp(self.matrices, grids, self.warps.step))
+
 
 @dataclass(frozen=True, repr=False)
 class Fits(Results):
@@ -103,6 +113,7 @@ class Fits(Results):
     errors: Array  # (N, L): each point's expected error in pixels; NaN if the model was not cross-validated
     example: Array  # whether the model learned from this image
     worth: Array  # how much there is to learn from it alone; NaN for nothing
+    checksums: Array | None = None  # of the originals, where they were read
 
     @property
     def priority(self) -> Array:

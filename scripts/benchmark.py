@@ -187,6 +187,24 @@ def writing(folder: Path) -> None:
         row(name, float(np.median(values)), f"{min(values):.2f} to {max(values):.2f}")
 
 
+def update(folder: Path) -> None:
+    """Wall time of --update on 100,000 faces, over that of a whole run: with 1 % new, and then with one removed."""
+    model, images = wild_model(folder)[0], linked(folder / "growing", FACES, 100_000)
+    jobs = {
+        "funnel": ("funnel", funnel(folder), images),
+        "funnel --no-images": ("funnel", funnel(folder), images, "--no-images"),
+        "ftsm fit": ("ftsm", "fit", model, images),
+    }
+    for name, command in jobs.items():
+        whole = dfunnel(*command, out=folder / "out").wall
+        again = *DFUNNEL, *command, "-o", folder / "out", "--update", "--quiet"
+        linked(images / "new", FACES, 1000)
+        added = timed(*again).wall
+        (images / "new/0000/000.jpg").unlink()
+        row(name, whole, added / whole, timed(*again).wall / whole)
+        shutil.rmtree(images / "new")
+
+
 def growth(folder: Path) -> None:
     """Seconds for each command on 20, 2,000 and 20,000 cartoon faces, and the ratio of the last two."""
     source, times, faces = drawn(folder, 160, ".jpg"), {}, [cartoons.draw(index, 7) for index in range(200)]
@@ -384,6 +402,6 @@ if __name__ == "__main__":
     choose(
         {
             section.__name__: section
-            for section in (headline, photographs, writing, growth, inputs, python, peers, dense, places)
+            for section in (headline, photographs, writing, update, growth, inputs, python, peers, dense, places)
         }
     )

@@ -30,10 +30,8 @@ spec:
                       ("/api/v1/retire_workers", RetireWorkersHandler, {"dask_server": scheduler}),
                       ("/api/v1/adaptive_target", AdaptiveTargetHandler, {"dask_server": scheduler}),
                   ]).listen(8788)
-          env:
-            - &config {name: DASK_CONFIG, value: /tls/dask.yaml}
-            # dfunnel queues only a few short tasks a thread, which at the default of 5s never ask for more workers.
-            - {name: DASK_DISTRIBUTED__ADAPTIVE__TARGET_DURATION, value: 100ms}
+          env: &env
+            - {name: DASK_CONFIG, value: /tls/dask.yaml}
           volumeMounts: &mounts
             - {name: tls, mountPath: /tls, readOnly: true}
           ports:
@@ -58,7 +56,7 @@ spec:
         - name: worker
           image: dfunnel
           args: [dask, worker, "tls://dfunnel-scheduler:8786", --name, $(DASK_WORKER_NAME), --nthreads, "1", --dashboard-address, "127.0.0.1:0"]
-          env: [*config]
+          env: *env
           envFrom:
             - secretRef: {name: dfunnel-s3}
           volumeMounts: *mounts

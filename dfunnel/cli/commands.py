@@ -154,6 +154,7 @@ def funnel(
     scratch: o.Scratch = None,
     seed: o.Unseeded = SEED,
     overwrite: o.Overwrite = False,
+    update: o.Update = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Align new images with a saved funnel, in the frame saved with it."""
@@ -163,7 +164,7 @@ def funnel(
     from dfunnel.store.models import load_model
     from dfunnel.store.schema import FUNNEL
 
-    command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category)
+    command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category, update)
     framing, options = o.framing(size, crop, fill, interpolation), ImageOptions(not no_images, format)
     loaded = load_model(Location.of(saved), FUNNEL)
     command.run(FunnelJob.with_saved(command.find(images), loaded, framing, options, weights))
@@ -358,6 +359,7 @@ def fit(
     scratch: o.Scratch = None,
     seed: o.Unseeded = SEED,
     overwrite: o.Overwrite = False,
+    update: o.Update = False,
     no_images: o.Imageless = False,
     quiet: o.Quiet = False,
 ) -> None:
@@ -369,7 +371,7 @@ def fit(
     from dfunnel.store.models import load_model
     from dfunnel.store.schema import LANDMARK_MODEL
 
-    command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category)
+    command = Command.of(output, overwrite, workers, scheduler, scratch, quiet, boxes, category, update)
     changes = {name: value for name, value in {"matcher": matcher, "ks": ks, "kt": kt}.items() if value is not None}
     options = FitOptions(tuple(sorted({name.lower() for name in export or ()})), model_images, normalised_images)
     loaded = load_model(Location.of(model), LANDMARK_MODEL)

@@ -76,6 +76,9 @@ Scratch = Annotated[
     str | None, Option(metavar="PATH", help="Where the working arrays go. Default: in the output folder.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what dfunnel wrote there for another job.")]
+Update = Annotated[
+    bool, Option("--update", help="Bring the output up to date, working only on new and changed images.")
+]
 Seed = Annotated[int, Option(metavar="N", help="For every random choice.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print only errors.")]
 Imageless = Annotated[bool, Option("--no-images", hidden=True)]  # accepted by commands that write none anyway

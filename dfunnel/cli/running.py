@@ -38,8 +38,9 @@ class Command:
         quiet: bool,
         boxes: str | None = None,
         category: str | None = None,
+        update: bool = False,
     ) -> Command:
-        destination = Destination(Location.of(output), overwrite, Location.of(boxes) if boxes else None)
+        destination = Destination(Location.of(output), overwrite, Location.of(boxes) if boxes else None, update)
         return cls(
             destination, Resources(workers, scheduler, Location.of(scratch) if scratch else None, quiet), category
         )
@@ -69,7 +70,7 @@ def tell_demo(demo: Demo, quiet: bool) -> None:
 
 def _lines(folder: Location, outcome: Outcome) -> list[str]:
     if outcome.restored is None:
-        return sentences(outcome.summary)
+        return sentences(outcome.summary) + ([str(outcome.changes)] if outcome.changes else [])
     tops = Counter(map(top_of, outcome.restored))
     made = [top if top in outcome.restored else f"{count(files, 'file')} in {top}" for top, files in tops.items()]
     lines = [f"{folder} already holds this job, finished.", *sentences(outcome.summary)]

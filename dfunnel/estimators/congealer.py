@@ -22,6 +22,7 @@ from dfunnel.pages import figures
 from dfunnel.pages.alignment import template_picture
 from dfunnel.pages.page import notebook
 from dfunnel.pipeline.job import compute
+from dfunnel.pipeline.plan import Measured
 from dfunnel.pipeline.resampler import Resampler
 from dfunnel.pipeline.statistics import statistics_of
 from dfunnel.results import Alignments
@@ -104,7 +105,8 @@ class Congealer(TransformerMixin, Estimator, auto_wrap_output_keys=None):  # typ
             len(found) == len(listing.images), f"the alignment is of {len(found)} images, not {len(listing.images)}"
         )
         with self._session(listing) as session:
-            return statistics_of(session.engine, session.engine.batch(listing.images), found, Resampler.of(funnel))
+            batch = session.engine.batch(listing.images)
+            return statistics_of(session.engine, batch, found, Resampler.of(funnel), Measured())
 
     @property
     def aligned_(self) -> bool:

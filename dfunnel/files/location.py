@@ -20,6 +20,7 @@ from urllib.parse import quote, unquote
 from dfunnel.errors import Refusal, require
 from dfunnel.files.remote import RangeReader, fetch, file_system, is_http, store_faults
 from dfunnel.files.sync import parent_folders, sync
+from dfunnel.rows import checksum
 from dfunnel.text import redact
 
 AHEAD = 16  # requests to a remote store at once, which hides most of each round trip
@@ -149,6 +150,10 @@ class Location:
     def _by_ranges(self) -> io.BufferedIOBase:
         size, _ = self.stamp()
         return io.BytesIO(self.read()) if size <= SMALL else io.BufferedReader(RangeReader(self.read, size), BUFFER)
+
+    def checksum(self) -> int:
+        with self.open() as file:
+            return checksum(iter(lambda: file.read(SMALL), b""))
 
     def given_bytes(self) -> bytes:
         """A file that the user named."""

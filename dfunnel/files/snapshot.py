@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from dfunnel.files.location import Location
 from dfunnel.files.walk import ABSENT, Entry, all_keys, entries_in, entry_of
@@ -20,7 +21,7 @@ SAMPLED_FILES, SAMPLED_BYTES = 32, 1 << 20  # whose contents are compared: a few
 class Snapshot:
     root: Location
     names: Array  # below the root
-    stamps: Array  # a hash for each file, which compares only within this process
+    stamps: Array  # (N, 2): a hash of each file's size and modification time; when it last changed in any way
     digest: str  # of the names, sizes and modification times
     change_digest: str  # of their inodes and the times when they last changed in any way, which no copy has
     listed: bool  # whether the stamps came from listing folders, or from asking for each file
@@ -32,7 +33,8 @@ class Snapshot:
             digest.update(os.fsencode(f"{name}\0{stamp}\0"))
             change_digest.update(b"%d %d " % (changed, inode))
         names = np.array([entry[0] for entry in entries], object)
-        stamps = np.fromiter((hash(entry[1:3]) for entry in entries), np.int64)
+        hashes = np.fromiter((xxh3_64_intdigest(entry[1].encode()) for entry in entries), np.uint64).view(np.int64)
+        stamps = np.column_stack([hashes, np.fromiter((entry[2] for entry in entries), np.int64)])
         return cls(root, names, stamps, digest.hexdigest(), change_digest.hexdigest(), listed)
 
     @classmethod

@@ -26,7 +26,7 @@ from dfunnel.files.walk import walk, without_clutter
 from dfunnel.images.arrays import NpyFile, from_array, from_list
 from dfunnel.images.collection import Collection
 from dfunnel.images.decode import TIFF_SUFFIXES, explained, looks_like_image, open_image
-from dfunnel.rows import Array
+from dfunnel.rows import Array, checksum
 from dfunnel.text import count
 
 PAGED = (*TIFF_SUFFIXES, ".gif", ".apng")  # opened while listing, to count their pages
@@ -49,10 +49,23 @@ class Listing:
         if self.files is None:
             return self, np.empty(0, int)
         now = self.files.retaken()
-        changed = set(now.names[now.stamps != self.files.stamps])
-        is_packed = type(self.images.origin) is not Location  # a chunk or an archive may hold any row
+        changed = set(now.names[(now.stamps != self.files.stamps).any(axis=1)])
+        is_packed = self._is_packed
         rows = [row for row, key in enumerate(self.images.keys if changed else ()) if is_packed or key in changed]
         return replace(self, files=now), np.array(rows, int)
+
+    def stamps(self) -> Array:
+        """Of each row's file, as in `Snapshot`. Rows of archives or arrays all share the second number."""
+        assert self.files is not None
+        if self._is_packed:
+            return np.tile([0, checksum([self.files.stamps])], (len(self.images), 1))
+        index = {name: row for row, name in enumerate(self.files.names.tolist())}
+        return self.files.stamps[[index[key] for key in self.images.keys.tolist()]]
+
+    @property
+    def _is_packed(self) -> bool:
+        """Whether any of its files may hold any row."""
+        return type(self.images.origin) is not Location
 
 
 def find_images(images: Any, avoid: Iterable[Location] = ()) -> Listing:

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -17,11 +18,12 @@ from dfunnel.rows import Array
 MAX_PIXELS = 2**23  # each task holds up to 16 bytes for each channel of each; a frame of 4K video fits
 
 
-class Kind(NamedTuple):
+@dataclass(frozen=True)
+class Kind:
     """Images whose values can be added as they are."""
 
     channels: int
-    dtype: np.dtype[Any]
+    type: str  # NumPy's one-letter code
     are_counts: bool  # a microscope's, which are never rescaled
 
 
@@ -39,6 +41,7 @@ class Statistics:
 
 @dataclass
 class Sums:
+    kind: Kind
     images: int
     edges: Array  # (height, width + 1): the count's change from each pixel's left neighbour
     values: Array  # (height, width, channels)
@@ -46,11 +49,11 @@ class Sums:
     metadata: Metadata
 
     @classmethod
-    def zeros(cls, like: Raster) -> Self:
+    def zeros(cls, kind: Kind, like: Raster) -> Self:
         """32 bits are twice as fast as 64, and hold the squares of 66,000 bytes, which is many chunks."""
         (width, height), dtype = like.size, np.uint32 if like.pixels.dtype == np.uint8 else float
         values, squares = np.zeros((2, height, width, like.channels), dtype)
-        return cls(0, np.zeros((height, width + 1), np.int64), values, squares, like.metadata)
+        return cls(kind, 0, np.zeros((height, width + 1), np.int64), values, squares, like.metadata)
 
     def __add__(self, other: Sums) -> Sums:
         """Sums of whole numbers stay exact, so that their order does not matter."""
@@ -59,7 +62,7 @@ class Sums:
             np.add(self.squares, other.squares, dtype=float),
         )
         metadata = common_metadata(self.metadata, other.metadata)
-        return Sums(self.images + other.images, self.edges + other.edges, values, squares, metadata)
+        return Sums(self.kind, self.images + other.images, self.edges + other.edges, values, squares, metadata)
 
     def times(self, gain: int) -> Sums:
         return replace(self, values=self.values * float(gain), squares=self.squares * float(gain) ** 2)
@@ -73,6 +76,14 @@ class Moments:
     chunks: frozenset[int] = frozenset()  # whose images are in it
     sums: dict[Kind, Sums] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, size: Size, sums: Iterable[Sums]) -> Self:
+        return cls(size, frozenset(), {each.kind: each for each in sums})
+
+    def plain_sums(self) -> tuple[Sums, ...]:
+        """For a checkpoint; none if that could not hold all that a microscope's files say of them."""
+        return () if any(each.metadata.fields for each in self.sums.values()) else tuple(self.sums.values())
+
     @property
     def step(self) -> int:
         return math.ceil(math.sqrt(self.size[0] * self.size[1] / MAX_PIXELS))
@@ -84,10 +95,12 @@ class Moments:
 
     def add(self, aligned: Raster, coverage: Coverage) -> None:
         raster, runs = self._counted(aligned.direct(), coverage)
-        kind = Kind(raster.channels, raster.pixels.dtype, bool(raster.metadata.dialect))
+        kind = Kind(raster.channels, raster.pixels.dtype.char, bool(raster.metadata.dialect))
         if (sums := self.sums.get(kind)) is None:
-            sums = self.sums[kind] = Sums.zeros(raster)
-        pixels = raster.pixels if kind.dtype in (np.uint8, np.uint16, np.float32) else raster.pixels.astype(float)
+            sums = self.sums[kind] = Sums.zeros(kind, raster)
+        pixels = (
+            raster.pixels if raster.pixels.dtype in (np.uint8, np.uint16, np.float32) else raster.pixels.astype(float)
+        )
         rows = (each.reshape(len(pixels), -1) for each in (np.ascontiguousarray(pixels), sums.values, sums.squares))
         _accumulate(runs, kind.channels, sums.edges, *rows)
         sums.images, sums.metadata = sums.images + 1, common_metadata(sums.metadata, raster.metadata)
@@ -111,8 +124,10 @@ class Moments:
         for kind, group in groups.items():
             votes[group] += self.sums[kind].images
         kinds = [kind for kind, group in groups.items() if group == votes.most_common(1)[0][0]]
-        dtype = np.result_type(*(kind.dtype for kind in kinds))
-        first, *others = (self.sums[kind].times(gain_into(kind.dtype, dtype, kind.are_counts)) for kind in kinds)
+        dtype = np.result_type(*(kind.type for kind in kinds))
+        first, *others = (
+            self.sums[kind].times(gain_into(np.dtype(kind.type), dtype, kind.are_counts)) for kind in kinds
+        )
         total = sum(others, first)
         count = total.edges[:, :-1].cumsum(axis=1)
         divisor = np.where(count, count, np.nan)[..., None]

@@ -39,6 +39,7 @@ from dfunnel.pipeline.plan import Plan, plan_rows, with_files
 from dfunnel.pipeline.reports import REPORT, fit_report
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.summary import require_readable, summarise
+from dfunnel.pipeline.update import Updatable
 from dfunnel.pipeline.writers import Data, FileWriter
 from dfunnel.results import Fits, Summary
 from dfunnel.rows import Array, pick
@@ -96,6 +97,10 @@ class FitJob(Job[LandmarkModel, Fits]):
     def inputs(self) -> list[Location]:
         given = with_contents(self.given.files if self.given else ())
         return [self.saved.location, *given] if self.saved else given
+
+    @property
+    def updatable(self) -> Updatable:
+        return Updatable(LANDMARKS, Fits, self.given.points if self.given else None)
 
     def check(self, session: Session) -> Plan:
         images, options = self.listing.images, self.options

@@ -10,6 +10,7 @@ from dfunnel.pipeline.funnelling import funnel_all, funnelling_identity, plan_fu
 from dfunnel.pipeline.job import Job
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.session import Session
+from dfunnel.pipeline.update import Updatable
 from dfunnel.results import Alignments, Summary
 from dfunnel.semantic.funnel import AnyFunnel, TemplateFunnel
 from dfunnel.settings import ImageOptions
@@ -45,6 +46,10 @@ class FunnelJob(Job[AnyFunnel, Alignments]):
     @property
     def inputs(self) -> list[Location]:
         return [self.saved.location] if self.saved else []
+
+    @property
+    def updatable(self) -> Updatable:
+        return Updatable(TRANSFORMS, Alignments)
 
     def check(self, session: Session) -> Plan:
         if isinstance(self.funnel, TemplateFunnel) and not session.keeps(TRANSFORMS):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from types import GenericAlias
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ from dfunnel.images.original import FileCache
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.session import Session
 from dfunnel.results import Results
-from dfunnel.rows import Array, Table
+from dfunnel.rows import Array, Table, put
 from dfunnel.runtime.batch import Batch
 from dfunnel.runtime.engine import Checkpoint, Total
 
@@ -71,6 +72,8 @@ def deliver[R: Results](
     """`compute` takes a chunk of the plan's images, and its rows of the columns."""
     engine, watch = session.engine, session.live.note_faults
     checkpoint = replace(checkpoint, depends_on=(checkpoint.depends_on, plan.key))
+    if plan.known is not None:
+        compute, columns = partial(_unless_known, compute), (plan.known, *columns)
     if writer is None:
         kept = None if plan.afresh else checkpoint
         return engine.map(name, compute, plan.batch, *columns, checkpoint=kept, watch=watch)
@@ -83,6 +86,14 @@ def deliver[R: Results](
     return engine.map_adding(
         name, task, plan.batch, *columns, total=total or Total(), checkpoint=both, watch=lambda b, r: watch(b, r[0])
     )[0]
+
+
+def _unless_known[R: Results](compute: Callable[..., R], batch: Batch[Collection], known: R, *columns: Any) -> R:
+    if not len(rows := np.flatnonzero(known.status == "")):
+        return known.with_grids()
+    return put(
+        known.with_grids(), rows, compute(batch[rows], *(None if each is None else each[rows] for each in columns))
+    )
 
 
 def as_given[R: Results](batch: Batch[Collection], results: R) -> R:

@@ -86,7 +86,8 @@ class Found:
             np.where(is_given | is_blank | self.are_examples, np.nan, worth),
         )
         info = self.info
-        return Fits(*info.result_columns(quality, doubts), *(spread(column, info.readable) for column in columns))
+        numbers = (spread(column, info.readable) for column in columns)
+        return replace(Fits(*info.result_columns(quality, doubts), *numbers), checksums=info.checksums)
 
 
 def signs(model: LandmarkModel, fitted: Fitted) -> Array:

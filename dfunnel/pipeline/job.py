@@ -4,7 +4,9 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from dfunnel.errors import Failure, Refusal
 from dfunnel.files.archive import Archived
@@ -17,6 +19,7 @@ from dfunnel.pipeline.monitor import monitored
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.reports import REPORT
 from dfunnel.pipeline.session import Session, command_session
+from dfunnel.pipeline.update import CACHE, Changes, Updatable, plan_update, stage_cache
 from dfunnel.results import Results, Summary
 from dfunnel.rows import put
 from dfunnel.runtime.cluster import Resources, connect
@@ -46,6 +49,10 @@ class Job[Model, R: Results](ABC):
         """What its progress is measured against. By default, the job is one quick pass, in `apply`."""
         return Forecast(applying=costs.FUNNEL * len(self.listing.images))
 
+    @property
+    def updatable(self) -> Updatable | None:
+        return None
+
     @abstractmethod
     def check(self, session: Session) -> Plan:
         """Refuse what cannot work, before anything is computed or deleted."""
@@ -69,6 +76,7 @@ class Computed[Model, R: Results]:
     plan: Plan
     results: R
     listing: Listing  # with the files as they were when they were last read
+    changes: Changes | None = None  # in an update
 
 
 def with_contents(places: Iterable[Location]) -> list[Location]:
@@ -78,21 +86,35 @@ def with_contents(places: Iterable[Location]) -> list[Location]:
 
 def compute[Model, R: Results](job: Job[Model, R], session: Session) -> Computed[Model, R]:
     session.engine.progress.start(job.forecast)
-    plan = job.check(session)
+    plan = rest = job.check(session)
+    changes = None
+    if session.has_output and session.output.is_update and job.updatable:
+        rest, changes = plan_update(session, job.updatable, job.listing, plan)
     session.begin()
     model = job.learn(session)
     session.engine.progress.end_learning()
-    results = job.apply(session, model, plan)
+    results = job.apply(session, model, plan) if rest.known is None else _apply_to_rest(job, session, model, rest)
 
     listing = job.listing
     for _ in range(MAX_REDOS + 1):
         listing, changed = listing.retaken()
         if not len(changed):
-            return Computed(model, plan, results, listing)
+            return Computed(model, plan, results, listing, changes)
         if session.is_restoring or isinstance(listing.images.origin, Archived):  # whose members may have moved
             break
         results = put(results, changed, job.apply(session, model, replace(plan[changed], afresh=True)))
     raise Failure(f"{listing.images.keys[changed[0]]} is being changed while the job runs")
+
+
+def _apply_to_rest[Model, R: Results](job: Job[Model, R], session: Session, model: Model, plan: Plan) -> R:
+    """Rows that are known have their files. An array is written whole, since its rows move."""
+    known = cast(R, plan.known)
+    is_new = known.status == ""
+    plan = replace(plan, names=None if plan.names is None else np.where(is_new, plan.names, ""))
+    if plan.bands is not None or plan.writes_warps:
+        return job.apply(session, model, plan)
+    rows = np.flatnonzero(is_new)
+    return put(known, rows, job.apply(session, model, plan[rows])) if len(rows) else known
 
 
 @dataclass(frozen=True)
@@ -102,12 +124,14 @@ class Destination:
     folder: Location
     overwrite: bool = False
     boxes: Location | None = None  # the file that the images' boxes came from
+    update: bool = False
 
 
 @dataclass(frozen=True)
 class Outcome:
     summary: Summary
     restored: list[str] | None = None  # if the folder held this job already: what it lacked, which was made again
+    changes: Changes | None = None
 
 
 def run_command(job: Job[Any, Any], destination: Destination, resources: Resources) -> Outcome:
@@ -115,7 +139,9 @@ def run_command(job: Job[Any, Any], destination: Destination, resources: Resourc
     with (
         connect(resources) as connection,  # first, so that a wrong address costs nothing
         monitored(resources.quiet) as monitor,
-        open_output(destination.folder, _record(job), destination.overwrite, _inputs(job, destination)) as output,
+        open_output(
+            destination.folder, _record(job), destination.overwrite, _inputs(job, destination), destination.update
+        ) as output,
     ):
         finished = output.previous if output.is_finished else None
         if finished and not output.manifest.missing:
@@ -125,11 +151,13 @@ def run_command(job: Job[Any, Any], destination: Destination, resources: Resourc
             done = compute(job, session)
             _require_whole(done.plan, done.results, output)
             output.record.summary = job.publish(session, done.model, done.plan, done.results)
+        if job.updatable and done.plan.saved is None and not output.keeps(CACHE):
+            stage_cache(output, job.updatable, done.listing, done.plan, done.results)
         output.record = _with_files(output.record, done.listing)
         if finished and done.plan.saved is None:
             output.require_agreement(destination.overwrite)
         made = output.publish()
-        outcome = Outcome(finished.summary, made) if finished else Outcome(output.record.summary)
+        outcome = Outcome(finished.summary, made) if finished else Outcome(output.record.summary, changes=done.changes)
         monitor.ending = Ending.finished(outcome.summary, where_to_look(destination.folder))
     return outcome
 

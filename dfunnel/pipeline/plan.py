@@ -47,6 +47,11 @@ class Bands:
         return math.prod((*size, *self.channels)) * self.dtype.itemsize
 
 
+@dataclass
+class Measured(Total):
+    counted: Array | None = None  # which rows an earlier job added to it
+
+
 @dataclass(frozen=True)
 class Plan(Table):
     batch: Batch[Collection]
@@ -55,7 +60,8 @@ class Plan(Table):
     names: Array | None = None  # of those files, or "" for a row that needs none
     bands: Bands | None = None  # if one array is written
     writes_warps: bool = False
-    moments: Total | None = None  # of the aligned images, if their statistics are wanted
+    moments: Measured | None = None  # of the aligned images, if their statistics are wanted
+    known: Results | None = None  # in an update: the results that still hold; the other rows have no status
     afresh: bool = False  # these images have changed, so nothing that was computed from them may be used
 
     @property
@@ -64,7 +70,9 @@ class Plan(Table):
 
     @property
     def key(self) -> object:
-        """What tells the checkpoints of one restoration from another's, and from those of the whole job."""
+        """What tells the checkpoints of one restoration or update from another's, and from those of the whole job."""
+        if self.known is not None:
+            return self.batch.rows, self.known.status == ""
         return () if self.saved is None else (self.images.keys, self.images.parts, self.names, self.saved)
 
 

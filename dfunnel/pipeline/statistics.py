@@ -12,13 +12,13 @@ from dfunnel.images.encode import encode
 from dfunnel.images.metadata import Metadata
 from dfunnel.images.moments import Moments, Statistics
 from dfunnel.images.raster import Raster
-from dfunnel.pipeline.plan import Plan
+from dfunnel.pipeline.plan import Measured, Plan
 from dfunnel.pipeline.resampler import Resampler
 from dfunnel.pipeline.session import Session
 from dfunnel.results import OK, Alignments
 from dfunnel.rows import Array
 from dfunnel.runtime.batch import Batch
-from dfunnel.runtime.engine import Engine, Total
+from dfunnel.runtime.engine import Engine
 from dfunnel.text import count
 
 STATISTICS = "mean.tiff", "std.tiff", "count.tiff"
@@ -26,7 +26,7 @@ STATISTICS = "mean.tiff", "std.tiff", "count.tiff"
 
 def plan_statistics(session: Session, plan: Plan) -> Plan:
     session.output.claim_missing(STATISTICS)
-    return plan if all(map(session.keeps, STATISTICS)) else replace(plan, moments=Total())
+    return plan if all(map(session.keeps, STATISTICS)) else replace(plan, moments=Measured())
 
 
 def measuring(plan: Plan, resampler: Resampler) -> Resampler:
@@ -35,16 +35,18 @@ def measuring(plan: Plan, resampler: Resampler) -> Resampler:
         return resampler
     plan.moments.nbytes = Moments(resampler.size).nbytes
     if plan.afresh:  # what a changed image once added cannot be taken away
-        plan.moments.value = 0
-    return replace(resampler, measures=plan.saved is None and not plan.afresh)
+        plan.moments.value, plan.moments.counted = 0, None
+    sees_all = plan.saved is None and not plan.afresh and (plan.known is None or plan.bands is not None)
+    return replace(resampler, measures=sees_all)
 
 
 def statistics_of(
-    engine: Engine, batch: Batch[Collection], alignments: Alignments, resampler: Resampler, known: Moments | int = 0
+    engine: Engine, batch: Batch[Collection], alignments: Alignments, resampler: Resampler, total: Measured
 ) -> Statistics:
-    """Chunks that are not among the `known` are resampled now."""
-    total = Total(moments := Moments(resampler.size) + known, moments.nbytes)
-    is_new = ~np.isin(batch.rows // batch.chunk_size, list(moments.chunks))
+    """Rows that are not yet in the total are added to it now."""
+    total.value = moments = Moments(resampler.size) + total.value
+    total.nbytes, is_new = moments.nbytes, ~np.isin(batch.rows // batch.chunk_size, list(moments.chunks))
+    is_new &= True if total.counted is None else ~total.counted
     if len(rows := np.flatnonzero(is_new & (alignments.status == OK))):
         engine.map_adding("statistics", partial(_moments, resampler), batch[rows], alignments[rows], total=total)
     return Moments.statistics(total.value)
@@ -62,7 +64,7 @@ def publish_statistics(session: Session, plan: Plan, alignments: Alignments, res
     """Returns notes."""
     if plan.moments is None:
         return []
-    found = statistics_of(session.engine, plan.batch, alignments, resampler, plan.moments.value)
+    found = statistics_of(session.engine, plan.batch, alignments, resampler, plan.moments)
     metadata = found.metadata
     scale = Metadata(metadata.resolution, metadata.unit) if not metadata.dialect else metadata
     metadata = replace(metadata, lookup_table=None).without("min", "max", "Ranges", "SignificantBits")

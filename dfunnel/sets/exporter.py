@@ -5,9 +5,6 @@ from dataclasses import dataclass, replace
 from types import GenericAlias
 from typing import Any
 
-import numpy as np
-
-from dfunnel.geometry.warp import Warp
 from dfunnel.images.collection import Collection
 from dfunnel.pipeline.delivery import Written
 from dfunnel.pipeline.plan import Plan
@@ -47,9 +44,7 @@ class Exporter:
     def _export(
         self, batch: Batch[Collection], alignments: Alignments, fields: Array | None, *layers: Layer
     ) -> tuple[tuple[Written, ...], object]:
-        if (grids := alignments.warps.displacements) is not None:  # once, for all the layers
-            made = np.array([grids[row] for row in range(len(batch))])
-            alignments = replace(alignments, warps=Warp(alignments.matrices, made, alignments.warps.step))
+        alignments = alignments.with_grids()  # once, for all the layers
         first, *others = self.writer.write(
             batch, alignments, fields, (replace(layers[0], images=batch.items), *layers[1:])
         )

@@ -21,7 +21,7 @@ from dfunnel.store.manifest import (
     names_to_bytes,
     top_of,
 )
-from dfunnel.store.record import Record
+from dfunnel.store.record import UPDATABLE, Record
 from dfunnel.store.work import SCRATCH, WorkFolder, remove_scratch_of
 from dfunnel.version import __version__
 
@@ -39,7 +39,8 @@ class Output:
         self.is_finished = is_repeat and self._holds_results  # so that only what is missing is made
         self.is_resumed = False
         self._scratch: Location | None = None  # as the user named it: the record has its path without credentials
-        self._expected: set[str] = set()
+        self._expected, self._reusable = set[str](), set[str]()
+        self.may_overwrite = self.is_update = False
         # An object store cannot rename, so results go straight to their places if there are no old ones to keep.
         self._in_place = not folder.is_local and not self._holds_results
         self.staging = folder if self._in_place else self.work.staging
@@ -85,6 +86,10 @@ class Output:
         """Files without which the staged results are not whole."""
         self._expected.update(names)
 
+    def reuse(self, names: Iterable[str]) -> None:
+        """Files of the last job that are right for this one too, and need not be staged."""
+        self._reusable.update(names)
+
     def write(self, files: Mapping[str, bytes | memoryview]) -> None:
         """Stage some claimed files. Zarr's metadata comes last, since in an object store it shows at once."""
         self.expect(files)
@@ -119,7 +124,8 @@ class Output:
         """Put the staged results in their places, and return their names."""
         self.lease.confirm()
         staged = set(self.staging.files())
-        if lost := self._expected - staged:
+        reused = (self._expected - staged) & self._reusable
+        if lost := self._expected - staged - reused:
             raise Failure(f"{self.staging / min(lost)} was deleted while the job ran")
         made = {name for name in staged if name in self._claims or is_zarr_file(name, self._claims)}
         entries = made | ({top_of(name) for name in made} & self._claims)
@@ -132,10 +138,12 @@ class Output:
             old = Manifest(self.folder)  # as it is now, since the job may have taken hours
             if obstacle := old.obstacle(made if self.is_finished else made | old.present):
                 raise Failure(in_the_way(self.folder / obstacle))
+            if lost := reused - old.present:
+                raise Failure(f"{self.folder / min(lost)} was deleted while the job ran")
             if self.is_finished:
                 self._restore(old, entries)
             else:
-                self.work.commit(finished, entries, old.present)
+                self.work.commit(finished, entries | reused, old.present - reused)
         self.close_scratch()
         return sorted(entries & self._claims)
 
@@ -173,8 +181,11 @@ class Output:
 
 
 @contextmanager
-def open_output(folder: Location, record: Record, overwrite: bool, inputs: Iterable[Location]) -> Iterator[Output]:
-    """Take the folder for a job. `inputs` are never deleted to make room."""
+def open_output(
+    folder: Location, record: Record, overwrite: bool, inputs: Iterable[Location], update: bool = False
+) -> Iterator[Output]:
+    """Take the folder for a job. `inputs` are never deleted to make room. To `update` is to replace the same job's
+    results for other images."""
     existed = folder.exists()
     require(not existed or folder.is_folder(), f"{folder} is a file; the output must be a folder")
     _require_unused(folder)
@@ -183,19 +194,22 @@ def open_output(folder: Location, record: Record, overwrite: bool, inputs: Itera
             for work in WorkFolder.all_in(folder):
                 work.complete()
             previous = Record.read(folder)
-            differences = previous.differences(record, strict=overwrite) if previous else []
+            differences = previous.differences(record, strict=overwrite or update) if previous else []
             output = Output(folder, record, previous, previous is not None and not differences, lease)
             if previous and previous.finished and not (folder / MANIFEST).exists():
                 raise Refusal(
                     f"{folder} has lost {MANIFEST}, which says which files are dfunnel's; choose a new folder"
                 )
-            if differences:
-                require(
-                    overwrite, f"{folder} holds another job ({'; '.join(differences)}); use --overwrite to replace it"
-                )
+            if previous and differences:
+                settings = previous.without_images().differences(record.without_images(), strict=False)
+                can_update = not settings and record.job["command"] in UPDATABLE
+                other = f"{folder} holds another job ({'; '.join(settings if update else differences)})"
+                remedy = "--update to bring it up to date, or " * can_update
+                require(overwrite or (update and can_update), f"{other}; use {remedy}--overwrite to replace it")
+                output.may_overwrite, output.is_update = overwrite, update and can_update and previous.finished
                 _require_replaceable(output.manifest, inputs)
             earlier = Record.read(output.work.location)
-            if not earlier or earlier.differences(record, strict=overwrite):
+            if not earlier or earlier.differences(record, strict=overwrite or update):
                 output.work.remove()
             try:
                 yield output

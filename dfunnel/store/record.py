@@ -13,6 +13,8 @@ from dfunnel.settings import Framing
 from dfunnel.version import __version__
 
 RECORD_VERSION = 2
+UPDATABLE = "funnel", "ftsm fit"  # commands whose result for an image does not depend on the others
+_OF_IMAGES = "images", "files_digest", "members_digest", "boxes_digest", "landmarks_digest"
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Record:
     interpolation: str = Framing.interpolation
     extent: dict[str, Any] | None = None  # the fields of an `Extent`, on the aligned images
     mean_shape: dict[str, list[float]] | None = None  # of a fit's model: each landmark's x and y
+    table_checksum: int | None = None  # as it was written, if the job can be updated
     folders: list[str] = field(default_factory=list)  # the names of the images' folder and its parent: see `Catalogue`
     format_version: int = RECORD_VERSION
 
@@ -49,6 +52,10 @@ class Record:
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()
+
+    def without_images(self) -> Record:
+        """The job, whatever it was run on."""
+        return Record({key: value for key, value in self.job.items() if key not in _OF_IMAGES})
 
     def differences(self, new: Record, strict: bool) -> list[str]:
         """How this job differs from a new one. Files with the same names, sizes and times may still be other files.

@@ -51,6 +51,8 @@ def _from_tree(kind: Any, tree: Any) -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         hints = get_type_hints(kind)
         return kind(**{name: _from_tree(hints[name], part) for name, part in tree.items()})
+    if get_origin(kind) is tuple and get_args(kind)[-1] is ...:
+        return tuple(_from_tree(get_args(kind)[0], part) for part in tree)
     if get_origin(kind) is tuple:
         return tuple(_from_tree(*pair) for pair in zip(get_args(kind), tree, strict=True))
     return tree
