@@ -218,6 +218,8 @@ def test_larger_copies_and_damaged_files(run, drawn, masks, truth, tmp_path, for
 
     rows = table(out / "transforms.csv")
     assert [row["has_masks"] for row in rows] == [*"10100"]
+    assert "not in an image format" in rows[3]["masks_reason"] and rows[4]["masks_reason"] == "it has no companion"
+    assert format != "zarr" or np.isnan(xarray.open_zarr(out).landmarks[1]).all()
     wanted = move(matrices(run)[0], drawn[0].landmarks)
     np.testing.assert_allclose(move(matrices(out)[0], 2 * drawn[0].landmarks + 0.5), wanted, atol=1e-4)
     assert [row["file"] for row in table(out / "landmarks.csv")] == ["000.png", "002.png", "003.png", "004.png"]
@@ -358,6 +360,36 @@ def test_odd_names_keep_their_samples_together(run, drawn, tmp_path):
         assert np.array_equal(
             Image.open(tmp_path / "files" / unquote(row["masks_file"], errors="surrogateescape")), mask
         )
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_a_palettes_indices_are_one_channel(run, few, drawn, tmp_path, suffix):
+    (masks := tmp_path / "masks").mkdir()
+    for index, face in enumerate(drawn[:8]):
+        (mask := Image.fromarray(face.mask)).putpalette(np.random.default_rng(0).bytes(15))
+        mask.save(masks / f"{index:03}{suffix}")
+    dfunnel("export", run, few, "-o", tmp_path / "set", "--with", f"masks={masks}", "--format", "zarr")
+    dfunnel("apply", run, masks, "-o", tmp_path / "stack", "--format", "stack")
+    found = xarray.open_zarr(tmp_path / "set").masks.values
+    assert found.shape == (8, 160, 160) and found.max() == 4
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "stack/aligned.tiff")[:8], found)
+
+
+def test_a_split_keeps_its_own_rows_though_its_names_recur(run, drawn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save(tmp_path / "images", drawn[:2])
+    save(tmp_path / "images/b", drawn[2:4])
+    dfunnel("funnel", run, "images", "-o", "run")
+    (tmp_path / "lists").mkdir()
+    for file, start in {"a.txt": "images", "lists/b.txt": "../images", "lists/c.txt": tmp_path / "images"}.items():
+        (tmp_path / file).write_text(f"{start}/b/000.png\n{start}/b/001.png\n")
+    for split in ("a.txt", "lists/b.txt", "lists/c.txt", "images/b", "images/b/*.png"):
+        dfunnel("export", "run", split, "-o", "set", "--overwrite")
+        assert [row["file"] for row in table("set/transforms.csv")] == ["b/000.png", "b/001.png"]
+        np.testing.assert_array_equal(matrices(tmp_path / "set"), matrices(tmp_path / "run")[2:])
+    save(tmp_path / "images/b", [face.mask for face in drawn[2:4]], ".tif")
+    dfunnel("apply", "run", "images/b/*.tif", "-o", "masks")
+    np.testing.assert_array_equal(matrices(tmp_path / "masks"), matrices(tmp_path / "run")[2:])
 
 
 def test_aligned_images_are_not_aligned_again(run, tmp_path):

@@ -11,7 +11,7 @@ from dfunnel.annotations.result_tables import ORIENTATION, write_results
 from dfunnel.errors import require
 from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE
-from dfunnel.files.tables import read_table
+from dfunnel.files.tables import stream_table
 from dfunnel.geometry.matrices import angle_of, determinant, scale_of
 from dfunnel.geometry.warp import Warp
 from dfunnel.images.collection import Collection
@@ -61,22 +61,21 @@ def read_transforms(
 ) -> tuple[Collection, Alignments, bool]:
     """The rows of a run, and whether it allowed mirrors. The collection has names, parts and boxes, but no pixels.
     `grids` gives the displacements in some rows of a dense run's warps."""
-    table = read_table(
-        folder / TRANSFORMS,
-        lambda titles: {"file", "status", *MATRIX, *_SIZE} <= set(titles),
-        "the columns that dfunnel wrote",
-    )
-    gammas = [title for title in table.columns if title.startswith("gamma_")]
-    wanted = (*MATRIX, *_SIZE, *_BOX, "quality", "view", "part", ORIENTATION, WARP, ROW, *gammas)
-    numeric = {title: column for title in wanted if (column := table.find(title)) is not None}
-    textual = [table.find(title) for title in ("file", "status", "reason")]
-    texts, numbers = [], array("d")
-    for line, cells in table.rows(verbatim=textual[0]):
-        texts.append(tuple("" if column is None else sys.intern(cells[column]) for column in textual))
-        numbers.extend(table.number(line, cells, column) for column in numeric.values())
+    needed = {"file", "status", *MATRIX, *_SIZE}
+    with stream_table(
+        folder / TRANSFORMS, lambda titles: needed <= set(titles), "the columns that dfunnel wrote"
+    ) as table:
+        gammas = [title for title in table.columns if title.startswith("gamma_")]
+        wanted = (*MATRIX, *_SIZE, *_BOX, "quality", "view", "part", ORIENTATION, WARP, ROW, *gammas)
+        numeric = {title: column for title in wanted if (column := table.find(title)) is not None}
+        textual = [table.find(title) for title in ("file", "status", "reason")]
+        texts, numbers = list[str](), array("d")
+        for line, cells in table.rows(verbatim=textual[0]):
+            texts.extend("" if column is None else sys.intern(cells[column]) for column in textual)
+            numbers.extend(table.number(line, cells, column) for column in numeric.values())
     require(texts, f"{folder / TRANSFORMS} has no rows")
-    files, status, reason = np.array(texts, object).T
-    values = dict(zip(numeric, np.frombuffer(numbers).reshape(len(texts), -1).T, strict=True))
+    files, status, reason = objects(texts).reshape(-1, 3).T.copy()
+    values = dict(zip(numeric, np.frombuffer(numbers).reshape(len(files), -1).T, strict=True))
 
     def reals(*titles: str) -> Array:
         return np.array([values.get(title, np.full(len(files), np.nan)) for title in titles]).reshape(-1, len(files)).T

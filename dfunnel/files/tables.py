@@ -171,6 +171,8 @@ def read_table(location: Location, is_header: Callable[[list[str]], object], wan
 @contextmanager
 def stream_table(location: Location, is_header: Callable[[list[str]], object], wanted: str) -> Iterator[TextTable]:
     """As `read_table`, for a table that may be too large for the memory. Its rows can be read while it is open."""
+    if not location.exists() or b"\0" in location.read(0, 100):
+        location.text()  # which says why it cannot be read
     with io.TextIOWrapper(cast(BinaryIO, location.open()), "utf-8-sig", "surrogateescape", newline="") as text:
         start = io.StringIO("".join(islice(text, TITLE_LINES + 1)), newline="")
         if (table := _table_in(location, start, is_header, SEPARATORS)) is None:

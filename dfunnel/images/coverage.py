@@ -10,7 +10,7 @@ from dfunnel.geometry.matrices import Size
 from dfunnel.geometry.warp import Warp
 from dfunnel.rows import Array
 
-SLACK = 1e-3  # pixels beyond the edge that still count, so that rounding does not cost a whole row
+SLACK = 1e-5  # pixels beyond the edge that still count, so that rounding does not cost a whole row
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ class _Common:
         size = (height, width) if self.orientation > 4 else (width, height)
         dpi = self.image.info.get("dpi")
         metadata = Metadata(resolution_of(dpi, self.orientation)) if dpi else NO_METADATA
-        return Header(size, channels, dtype, self.orientation, metadata).check()
+        return Header(size, channels, dtype, self.orientation, metadata, is_indexed=mode == "P").check()
 
     def raster(self, page: int) -> Raster:
         header, palette = self.header(page), None

@@ -29,6 +29,7 @@ class Header:
     orientation: int = 1  # EXIF's, which the size has been through
     metadata: Metadata = NO_METADATA
     has_bands: bool = False  # its channels are not just grey or colour, and opacity
+    is_indexed: bool = False  # its pixels are indices into a palette, whose channels are counted
 
     def check(self) -> Header:
         width, height = self.size

@@ -86,14 +86,18 @@ class Headers(Table):
         }
 
 
-def read_headers(images: Collection) -> Headers:
+def read_headers(images: Collection, labels: bool = False) -> Headers:
+    """Of `labels`, a palette's indices are the values, and are one channel."""
     rows = len(images)
     sizes, channels, dtypes = np.zeros((rows, 2), int), np.zeros(rows, int), np.full(rows, b"B")
     headers = Headers(sizes, channels, dtypes, np.zeros(rows, bool), np.full((rows, 2), np.nan), np.zeros(rows, int))
     for row, original in enumerate(images.originals()):
         with suppress(Unreadable):
             header = original.header()
-            headers.sizes[row], headers.channels[row] = header.size, header.channels
+            headers.sizes[row], headers.channels[row] = (
+                header.size,
+                1 if labels and header.is_indexed else header.channels,
+            )
             headers.dtypes[row] = np.dtype(header.dtype).char
             headers.pixel_sizes[row] = header.metadata.pixel_size or np.nan
             headers.has_bands[row] = header.has_bands

@@ -97,8 +97,9 @@ class Tiff:
             resolution = resolution_of(found.resolution, orientation) if "XResolution" in found.tags else None
         metadata = replace(metadata, resolution=resolution, unit=int(found.resolutionunit), planar=len(starts) > 1)
         has_bands = len(starts) > 1 or channels - any(found.extrasamples[-1:]) not in (1, 3)
+        upright_size = size[::-1] if orientation > 4 else size
         return Header(
-            size[::-1] if orientation > 4 else size, channels, dtype, orientation, metadata, has_bands
+            upright_size, channels, dtype, orientation, metadata, has_bands, self._has_palette(page, found)
         ).check()
 
     def raster(self, page: int) -> Raster:

@@ -14,7 +14,7 @@ from dfunnel.images.collection import Collection
 from dfunnel.images.listing import Listing
 from dfunnel.images.naming import names_as_written
 from dfunnel.pipeline.aligned_output import deliver_aligned, plan_aligned, publish_aligned
-from dfunnel.pipeline.companions import as_in_array, require_twins, with_aligned, with_originals
+from dfunnel.pipeline.companions import as_in_array, require_twins, with_aligned, with_listed
 from dfunnel.pipeline.delivery import as_given
 from dfunnel.pipeline.job import Job
 from dfunnel.pipeline.label_vote import how_taken, vote_on_labels
@@ -45,11 +45,10 @@ class ApplyJob(Job[Resampler, Alignments]):
     def of(cls, listing: Listing, run: Location, options: ImageOptions, inverse: bool = False) -> Self:
         frame, (twins, alignments, mirror), given = aligned_frame(run), read_run(run), listing.images
         names = names_as_written(twins, Manifest(run).entries) if inverse else twins.names
-        pairs = (
-            with_aligned(given, twins, alignments, names, frame.size)
-            if inverse
-            else with_originals(given, twins, alignments)
-        )
+        if inverse:
+            pairs = with_aligned(given, twins, alignments, names, frame.size)
+        else:
+            listing, pairs = with_listed(listing, twins, alignments, finished_record(run).folders)
         require_twins(pairs, names, run)
         unpaired = np.setdiff1d(np.flatnonzero(alignments.readable), pairs.rows)
         remedy = "save the companions as files with their twins' names"
@@ -94,9 +93,18 @@ class ApplyJob(Job[Resampler, Alignments]):
         return [self.run]
 
     def check(self, session: Session) -> Plan:
-        images, size = self.listing.images, self.resampler.size
-        floats = self.resampler.fill == "nan" and self.learn(session).makes_floats
-        return plan_aligned(session, images, self.options, size, floats, False, bool(self._grid), self.namesakes)
+        depends_on_labels = self.resampler.fill == "nan" or self.options.format in ARRAY_FORMATS
+        resampler = self.learn(session) if depends_on_labels else self.resampler
+        return plan_aligned(
+            session,
+            self.listing.images,
+            self.options,
+            resampler.size,
+            resampler.makes_floats,
+            labels=resampler.has_only_labels,
+            dense=bool(self._grid),
+            namesakes=self.namesakes,
+        )
 
     def learn(self, session: Session) -> Resampler:
         if self.options.interpolation != "auto":

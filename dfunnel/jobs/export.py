@@ -23,7 +23,7 @@ from dfunnel.pipeline.statistics import measuring, plan_statistics
 from dfunnel.pipeline.summary import require_readable, summarise
 from dfunnel.pipeline.warp_writer import WarpWriter
 from dfunnel.results import Alignments, Summary
-from dfunnel.rows import Array
+from dfunnel.rows import Array, objects
 from dfunnel.sets.exporter import Exporter
 from dfunnel.sets.folders import Folders
 from dfunnel.sets.formats import Format
@@ -33,7 +33,7 @@ from dfunnel.sets.samples import Samples
 from dfunnel.sets.shards import Shards
 from dfunnel.sets.sources import Source
 from dfunnel.settings import ExportOptions
-from dfunnel.text import count
+from dfunnel.text import count, printable
 
 FORMATS: dict[str, type[Format]] = {"files": Folders, "tar": Shards, "zarr": Group}
 type Path = str | os.PathLike[str]
@@ -76,15 +76,17 @@ class ExportJob(Job[None, Exported]):
         require_layer_names(pairs)
         folder, places = Location.of(origin), Location.of(frame) if frame else None
         source, marks = Source.read(folder, framing, places), [*map(Location.of, landmarks)]
-        listing, companions = find_images(images, [output]), {name: find_images(at, [output]) for name, at in pairs}
-        layers = {name: Layer.of(each, source, folder) for name, each in {ALIGNED: listing, **companions}.items()}
+        listings, layers = dict[str, Listing](), dict[str, Layer]()
+        for name, place in ((ALIGNED, images), *pairs):
+            listings[name], layers[name] = Layer.of(find_images(place, [output]), source, folder, name == ALIGNED)
+        listing = listings.pop(ALIGNED)
         samples = Samples.of(source, layers, options.keep, marks, category)
         needs_floats = source.framing.fill == "nan"
         require(not needs_floats or options.image_format != "png", "PNG cannot hold the floats that --fill nan needs")
         if options.format != "zarr" and not options.image_format:
             options = replace(options, image_format="tiff" if needs_floats else source.image_format)
         files = [folder, *marks, *filter(None, [places])]
-        return cls(replace(listing, images=samples.images), samples, options, companions, files)
+        return cls(replace(listing, images=samples.images), samples, options, listings, files)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -143,18 +145,20 @@ class ExportJob(Job[None, Exported]):
         assert isinstance(plan, SetPlan) and plan.format and results.absences is not None
         output, samples, readable = session.output, self.samples, results.readable
         require_readable(plan.images, results)
-        notes, present = [*samples.notes, *self.listing.notes], {ALIGNED: readable}
+        notes, present, why = [*samples.notes, *self.listing.notes], {ALIGNED: readable}, dict[str, Array]()
         for name, reasons in zip(self.companions, results.absences.T, strict=True):
             present[name] = readable & (reasons == "")
             if len(rows := np.flatnonzero(readable & ~present[name])):
                 first = f"such as {plan.images.keys[rows[0]]}: {reasons[rows[0]]}"
+                why[f"{name}_reason"] = objects([*map(printable, reasons)])
                 notes.append(f"has_{name} is 0 for {count(len(rows), 'sample')}, {first}")
+            notes += self.companions[name].notes
             if taken := how_taken(plan.resamplers[name]):
                 notes.append(f"the images in {name} were taken for {taken}")
         columns = plan.format.publish(output, results, present)
-        columns |= {title: np.where(flags, "1", "0") for title, flags in flags_of(present).items()}
+        columns |= {title: np.where(flags, "1", "0") for title, flags in flags_of(present).items()} | why
         if samples.annotations:
-            output.claim_missing(files := samples.annotations.files(readable, plan.format.image_names))
+            output.claim_missing(files := samples.annotations.only(readable).files(plan.format.image_names))
             output.write(files)
         boxed = replace(plan.images, boxes=results.boxes if samples.has_boxes else None)
         notes += publish_run(session, plan, boxed, results, plan.resamplers[ALIGNED], samples.mirror, columns)

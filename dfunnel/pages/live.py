@@ -29,6 +29,7 @@ class Ending:
     is_finished: bool = False
     worked: bool = False
     is_final: bool = True
+    is_failure: bool = False
 
     @classmethod
     def finished(cls, summary: Summary, more: Sequence[str]) -> Self:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,11 +44,14 @@ def plan_aligned(
     options: ImageOptions,
     size: Size | None,
     floats: bool,
+    *,
+    labels: bool = False,
     crop: bool = False,
     dense: bool = False,
     namesakes: Collection | None = None,
 ) -> Plan:
-    """`size` is None where it will be the images' median or, with `crop`, less. `floats` is for a fill of NaN."""
+    """`size` is None where it will be the images' median or, with `crop`, less. `floats` is for a fill of NaN,
+    and `labels` for images that all hold those."""
     plan = plan_rows(session, images, TRANSFORMS, read_run if session.keeps(WARPS) else read_transforms)
     if not session.has_output:
         return plan
@@ -60,7 +64,7 @@ def plan_aligned(
     if options.format == "stack" and output.keeps(STACK) and saved is not None:
         return plan
     if options.format in ARRAY_FORMATS:
-        return _plan_array(session, plan, STACK if options.format == "stack" else ARRAY, size, crop, floats)
+        return _plan_array(session, plan, STACK if options.format == "stack" else ARRAY, size, crop, floats, labels)
     format = "tiff" if floats and not (options.format or images.are_files) else options.format
     names = aligned_names(images, format, output.is_caseless, namesakes)
     for name in names if floats else ():
@@ -86,7 +90,9 @@ def require_png(images: Collection, headers: Headers, option: str) -> None:
         require(fits_png(channels, dtype), f"{kind}, which PNG cannot hold; use {option} tiff")
 
 
-def _plan_array(session: Session, plan: Plan, name: str, size: Size | None, crop: bool, floats: bool) -> Plan:
+def _plan_array(
+    session: Session, plan: Plan, name: str, size: Size | None, crop: bool, floats: bool, labels: bool
+) -> Plan:
     """An array has the rows of its table, so it is written again whenever that is. A stack is copied from one."""
     output = session.output
     if output.keeps(ARRAY) and plan.saved is not None:
@@ -95,7 +101,7 @@ def _plan_array(session: Session, plan: Plan, name: str, size: Size | None, crop
             output.write(group_metadata({ARRAY: (output.folder / ARRAY / METADATA).json()}))
         return plan
     output.claim([ARRAY, METADATA] if name == ARRAY else [name])
-    headers = _headers(session, plan)
+    headers = headers_of(session, plan.batch, plan.key, labels)
     bands, readable = Bands.common_to(headers).for_fill(floats), headers.channels > 0
     if size is None and not crop and readable.any():
         boxes = np.c_[0 * headers.sizes, headers.sizes] if plan.images.boxes is None else plan.images.boxes
@@ -110,12 +116,13 @@ def _headers(session: Session, plan: Plan) -> Headers:
     return headers_of(session, plan.batch, plan.key)
 
 
-def headers_of(session: Session, batch: Batch[Collection], depends_on: object) -> Headers:
-    return session.engine.map("read headers", _read_headers, batch, checkpoint=Checkpoint(Headers, depends_on))
+def headers_of(session: Session, batch: Batch[Collection], depends_on: object, labels: bool = False) -> Headers:
+    checkpoint = Checkpoint(Headers, depends_on)
+    return session.engine.map("read headers", partial(_read_headers, labels), batch, checkpoint=checkpoint)
 
 
-def _read_headers(batch: Batch[Collection]) -> Headers:
-    return read_headers(batch.items)
+def _read_headers(labels: bool, batch: Batch[Collection]) -> Headers:
+    return read_headers(batch.items, labels)
 
 
 def deliver_aligned(

@@ -13,6 +13,7 @@ from dfunnel.files.catalogue import Catalogue
 from dfunnel.files.names import WHOLE, output_names, stem
 from dfunnel.geometry.matrices import Size, is_same_shape
 from dfunnel.images.collection import Collection
+from dfunnel.images.listing import Listing
 from dfunnel.images.renamed import Renamed
 from dfunnel.results import UNREADABLE, Alignments
 from dfunnel.rows import Array, objects
@@ -31,8 +32,12 @@ class Pairs:
 
 
 def require_twins(pairs: Pairs, names: Sequence[str], run: object) -> None:
-    compare = f"compare {pairs.companions.keys[0]} with {names[0]}"
-    require((pairs.rows >= 0).any(), f"no file has the path of an image in {run}, extension aside: {compare}")
+    if (pairs.rows >= 0).any():
+        return
+    first = str(pairs.companions.keys[0])
+    namesakes = (name for name in names if stem(posixpath.basename(name)) == stem(posixpath.basename(first)))
+    compare = f"compare {first} with {next(namesakes, names[0])}"
+    raise Refusal(f"no file has the path of an image in {run}, extension aside: {compare}")
 
 
 def with_originals(companions: Collection, twins: Collection, alignments: Alignments) -> Pairs:
@@ -55,6 +60,21 @@ def with_originals(companions: Collection, twins: Collection, alignments: Alignm
     return Pairs(
         Collection(companions.origin, companions.keys[owners], parts, boxes), rows_of_twins, np.array(faults, object)
     )
+
+
+def with_listed(
+    listing: Listing, twins: Collection, alignments: Alignments, folders: Sequence[str], are_originals: bool = False
+) -> tuple[Listing, Pairs]:
+    """As `with_originals`, for files that may lie in the run's own folder, which is the last of its `folders`. A
+    subfolder, a glob or a list starts its names elsewhere than the run did, so the listing may come back with others."""
+    plain = with_originals(listing.images, twins, alignments)
+    if not folders or (moved := listing.below(folders[-1])) is listing:
+        return listing, plain
+    pairs = with_originals(moved.images, twins, alignments)
+    found, found_before = (np.count_nonzero(each.rows >= 0) for each in (pairs, plain))
+    # Masks in a subfolder may have been aligned with the images by mistake. They still belong to those.
+    are_rows = found_before and not are_originals and not set(twins.names).isdisjoint(moved.images.names)
+    return (moved, pairs) if found and (are_originals or found >= found_before) and not are_rows else (listing, plain)
 
 
 def row_for_row(pairs: Pairs, twins: Collection, alignments: Alignments) -> Pairs:
@@ -148,7 +168,8 @@ def _in_order(companions: Collection, twins: Collection, alignments: Alignments)
     """If each is one stack or one array, whatever they are called."""
     if (places := _places_in_stack(companions)) is None or (theirs := _places_in_stack(twins)) is None:
         return None
-    short = f"the companions are a stack of {len(places)}, but the run's has {theirs.max() + 1}"
+    name = companions.keys[0] if companions.are_files else "the array"
+    short = f"{name} is a stack of {len(places)}, but the run's has {theirs.max() + 1}"
     require(len(places) > theirs.max(), f"{short}, so their pages may not belong together")
     rows_at = dict(zip(theirs.tolist(), range(len(twins)), strict=True))
     rows = np.array([rows_at.get(place, -1) for place in places.tolist()])

@@ -50,7 +50,7 @@ class FirstPass:
 def plan_funnelling(session: Session, images: Collection, options: ImageOptions, framing: Framing, dense: bool) -> Plan:
     if session.has_output:
         session.output.claim_missing([REPORT, MEAN, SUMMARY])
-    plan = plan_aligned(session, images, options, framing.size, framing.fill == "nan", framing.crop, dense)
+    plan = plan_aligned(session, images, options, framing.size, framing.fill == "nan", crop=framing.crop, dense=dense)
     return plan_statistics(session, plan) if session.has_output and options.write else plan
 
 

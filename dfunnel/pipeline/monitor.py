@@ -40,7 +40,9 @@ def monitored(quiet: bool) -> Iterator[Monitor]:
                 yield monitor
             except Exception as error:
                 status, message = explain(error)
-                monitor.ending = Ending("Refused" if status == REFUSED else "Failed", [f"dfunnel: {message}"])
+                monitor.ending = Ending(
+                    "Refused" if status == REFUSED else "Failed", [f"dfunnel: {message}"], is_failure=True
+                )
                 raise
             finally:
                 monitor.close()

@@ -40,6 +40,10 @@ class Resampler:
         return set(self.labels.values()) if isinstance(self.labels, dict) else {self.labels}
 
     @property
+    def has_only_labels(self) -> bool:
+        return self.verdicts == {True}
+
+    @property
     def makes_floats(self) -> bool:
         return self.fill == "nan" and False in self.verdicts
 

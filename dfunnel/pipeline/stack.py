@@ -24,7 +24,8 @@ def write_stack(file: Location, array: Any, images: Collection, alignments: Alig
     rows, notes = np.flatnonzero(alignments.readable), list[str]()
     like = Raster(np.zeros(array.shape[1:], array.dtype))
     if len(rows):
-        first = next(images[rows[:1]].originals()).raster().direct()
+        first = next(images[rows[:1]].originals()).raster()
+        first = first if first.palette is not None and like.channels == 1 else first.direct()  # labels stay indices
         metadata = first.metadata.moved(alignments.matrices[rows[0]])
         if first.channels == like.channels and array.dtype in (first.pixels.dtype, floats_for(first.pixels.dtype)):
             like = replace(like, alpha=first.alpha, profile=first.profile)

@@ -79,4 +79,5 @@ def publish_statistics(session: Session, plan: Plan, alignments: Alignments, res
         f"have one in {found.step} of the pixels across and down, since the aligned images are large": found.step > 1,
         f"leave out {count(found.left_out, 'image')} with another number of channels than most": found.left_out,
     }
+    notes["blend all the views"] = alignments.view.max() > 0
     return [f"{STATISTICS[0]} and {STATISTICS[1]} {note}" for note, holds in notes.items() if holds]

@@ -221,12 +221,16 @@ class DaskEngine(Engine):
 
     def _ask_for_workers(self, chunks: int) -> None:
         if self._needs:
-            self.client.run_on_scheduler(declare, self._job, self.client.id, Demand(self.progress.work_left, chunks))
+            with _asking_the_scheduler():
+                self.client.run_on_scheduler(
+                    declare, self._job, self.client.id, Demand(self.progress.work_left, chunks)
+                )
 
     def _count_threads(self) -> None:
         if self.client.status != "running":
             raise CommClosedError
-        threads, self._counted = sum(self.client.nthreads().values()), time.monotonic()
+        with _asking_the_scheduler():
+            threads, self._counted = sum(self.client.nthreads().values()), time.monotonic()
         self.progress.note_workers(threads)
         self.threads = max(1, int(threads))
 
@@ -259,6 +263,15 @@ class DaskEngine(Engine):
     def _key(self, name: str) -> str:
         """Dask groups tasks by the words before the first dash that is followed by digits."""
         return f"{name.replace(' ', '_')}-0{next(self._keys)}"
+
+
+@contextmanager
+def _asking_the_scheduler() -> Iterator[None]:
+    """Dask raises a plain OSError when it cannot connect, which would pass for a fault of the store."""
+    try:
+        yield
+    except OSError as error:
+        raise CommClosedError from error
 
 
 def _chunk(batch: Batch[Any], columns: Sequence[Any], span: slice) -> Chunk:

@@ -9,6 +9,7 @@ import numpy as np
 from dfunnel.annotations.landmarks import Landmarks
 from dfunnel.annotations.landmarks.shape import VISIBLE, Shape
 from dfunnel.files.names import WHOLE
+from dfunnel.geometry.matrices import determinant
 from dfunnel.images.collection import Collection
 from dfunnel.results import Alignments
 from dfunnel.rows import Array, objects
@@ -16,16 +17,20 @@ from dfunnel.sets.annotating import Annotations
 from dfunnel.text import unicode_name
 
 OBJECTS = "objects"  # how many a sample has, if some have several
-_OF_IMAGES = {"file": (), "part": (), "status": (), "quality": (), "matrix": ("axis", "term"), OBJECTS: ()}
+_OF_IMAGES = dict.fromkeys(("file", "part", "status", "quality", "view", "mirrored", OBJECTS), ()) | {
+    "matrix": ("axis", "term")
+}
 _OF_OBJECTS = {"landmarks": ("landmark", "axis"), "visibility": ("landmark",), "box": ("side",), "category": ()}
 COORDINATES = {"axis": ("x", "y"), "term": ("x", "y", "1"), "side": ("x", "y", "width", "height")}
 FIELD_NAMES = {*_OF_IMAGES, *_OF_OBJECTS, *COORDINATES, "image", "object", "landmark", "channel", "x", "y"}
 
 
-def sample_fields(images: Collection, alignments: Alignments, annotations: Annotations | None) -> Array:
+def sample_fields(images: Collection, alignments: Alignments, annotations: Annotations | None, mirror: bool) -> Array:
     columns = {"file": objects([*map(unicode_name, images.names)]), "status": alignments.status}
     columns |= {"part": images.parts} if (images.parts != WHOLE).any() else {}
     columns |= {"quality": alignments.quality, "matrix": alignments.matrices}
+    columns |= {"view": alignments.view} if alignments.view.max() > 0 else {}
+    columns |= {"mirrored": determinant(alignments.matrices) < 0} if mirror else {}
     columns |= _of_objects(annotations, len(images)) if annotations else {}
     fields = np.empty(len(images), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
     for name, column in columns.items():

@@ -33,9 +33,11 @@ class Group(Format):
         rows, engine = len(samples.images), session.engine
         self.batch = engine.batch(samples.images, power_of_two_within(min(rows / CHUNKS, MAX_CHUNK)))
         self.layers, self._annotations, self._resamplers = samples.layers, samples.annotations, resamplers
-        self._bands = dict[str, Bands]()
+        self._bands, self._mirror = dict[str, Bands](), samples.mirror
         for name, layer in self.layers.items():
-            headers = headers_of(session, engine.batch(layer.images[layer.present]), name)
+            headers = headers_of(
+                session, engine.batch(layer.images[layer.present]), name, resamplers[name].has_only_labels
+            )
             self._bands[name] = Bands.common_to(headers).for_fill(resamplers[name].makes_floats)
         needed = rows * sum(bands.nbytes(samples.size) for bands in self._bands.values())
         session.disk.reserve(session.output.folder, needed, "the set", "free some, or choose a smaller --size")
@@ -65,10 +67,11 @@ class Group(Format):
         self, results: Alignments, present: Mapping[str, Array]
     ) -> dict[str, tuple[Array, tuple[str, ...]]]:
         """The fields, the flags and the coordinates, each with its axes."""
-        fields = sample_fields(self.batch.items, results, self._annotations)
+        annotations = self._annotations and self._annotations.only(results.readable)
+        fields = sample_fields(self.batch.items, results, annotations, self._mirror)
         columns = {name: fields[name] for name in fields.dtype.names or ()} | flags_of(present)
         arrays = {name: (column, axes_of(fields, name)) for name, column in columns.items()}
-        names = self._annotations.landmarks.in_columns()[0] if self._annotations else ()
+        names = annotations.landmarks.in_columns()[0] if annotations else ()
         used, labels = {axis for _, axes in arrays.values() for axis in axes}, {**COORDINATES, "landmark": names}
         return arrays | {axis: (np.array(labels[axis], object), (axis,)) for axis in labels if axis in used}
 

@@ -14,11 +14,12 @@ from dfunnel.files.names import WHOLE, output_names, stem
 from dfunnel.images.collection import Collection
 from dfunnel.images.listing import Listing
 from dfunnel.images.naming import ALIGNED, aligned_names
-from dfunnel.pipeline.companions import require_twins, row_for_row, with_originals
+from dfunnel.pipeline.companions import require_twins, row_for_row, with_listed
 from dfunnel.rows import Array, Table, objects, spread
 from dfunnel.sets.fields import FIELD_NAMES
 from dfunnel.sets.sources import Source
 from dfunnel.store.manifest import writer_of
+from dfunnel.text import count
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")  # which suits a folder, a shard's member and an array
 
@@ -30,16 +31,18 @@ class Layer(Table):
     names: Array  # of its files; "" where there is none
 
     @classmethod
-    def of(cls, listing: Listing, source: Source, folder: Location) -> Self:
-        """With a row for each of the source's."""
-        given, twins = listing.images, source.images
-        writer = listing.source and writer_of(listing.source)
+    def of(cls, listing: Listing, source: Source, folder: Location, are_originals: bool) -> tuple[Listing, Self]:
+        """With a row for each of the source's; and the listing, with the names that were paired."""
+        twins, writer = source.images, listing.source and writer_of(listing.source)
         is_aligned = writer and writer.real_path == folder.real_path
         require(not is_aligned, f"{listing.source} is aligned already; name the originals")
-        pairs = with_originals(given, twins, source.alignments)
+        listing, pairs = with_listed(listing, twins, source.alignments, source.folders, are_originals)
         require_twins(pairs, twins.names, folder)
+        if pairs.is_in_order and (spare := len(pairs.rows) - 1 - np.flatnonzero(pairs.rows >= 0)[-1]):
+            note = f"{listing.source} goes on for {count(int(spare), 'image')} past the last row"
+            listing = replace(listing, notes=(*listing.notes, note))
         pairs = row_for_row(pairs, twins, source.alignments)
-        return cls(pairs.companions, pairs.faults, np.full(len(twins), "", object))
+        return listing, cls(pairs.companions, pairs.faults, np.full(len(twins), "", object))
 
     @property
     def present(self) -> Array:

@@ -13,7 +13,8 @@ from dfunnel.annotations.landmarks.match import Placed, ShapeMatcher
 from dfunnel.errors import require
 from dfunnel.files.catalogue import Catalogue
 from dfunnel.files.location import Location
-from dfunnel.geometry.matrices import Size
+from dfunnel.files.names import WHOLE
+from dfunnel.geometry.matrices import Size, determinant
 from dfunnel.images.collection import Collection
 from dfunnel.images.naming import ALIGNED
 from dfunnel.results import OK, Alignments
@@ -52,7 +53,7 @@ class Samples:
             "not among the images": is_wanted & ~is_here,
         }
         notes = source.notes + [
-            f"left out {count(int(rows.sum()), 'row')} {why}, such as {source.images.keys[rows.argmax()]}"
+            f"left out {count(int(rows.sum()), 'row')} {why}, such as {_described(source, rows.argmax())}"
             for why, rows in left_out.items()
             if rows.any()
         ]
@@ -65,6 +66,10 @@ class Samples:
             notes += [*document[0].notes, *document[1].notes]
             if unmarked := len(rows) - len(np.unique(annotations.rows)):
                 notes.append(f"{count(unmarked, 'sample')} had no annotations")
+            if mirrored := np.count_nonzero(determinant(alignments.matrices[rows]) < 0):
+                notes.append(
+                    f"the landmarks of {count(int(mirrored), 'mirrored sample')} keep their names, even left and right"
+                )
         kept = replace(alignments[rows], rows=None)
         return cls(
             kept,
@@ -83,7 +88,12 @@ class Samples:
 
     @property
     def landmarks_digest(self) -> str:
-        return str(checksum(self.annotations.files(self.alignments.readable).values())) if self.annotations else ""
+        return str(checksum(self.annotations.files().values())) if self.annotations else ""
+
+
+def _described(source: Source, row: np.intp) -> str:
+    part, fault = source.images.parts[row], source.alignments.faults[row]
+    return f"{source.images.keys[row]}{f', part {part}' * bool(part != WHOLE)}{f': {fault}' * bool(fault)}"
 
 
 def _document(source: Source, files: Sequence[Location], category: str | None) -> tuple[Landmarks, Placed] | None:

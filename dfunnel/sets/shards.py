@@ -38,7 +38,7 @@ class Shards(Format):
         most = min(len(samples.images) / SHARDS, MOST_SAMPLES, MOST_PIXELS / math.prod(samples.size))
         self.batch = session.engine.batch(samples.images, power_of_two_within(most))
         self.layers = as_files(session, samples, resamplers)
-        self.fields = sample_fields(samples.images, samples.alignments, samples.annotations)
+        self.fields = sample_fields(samples.images, samples.alignments, samples.annotations, samples.mirror)
         self._names = [*map(shard_name, range(len(self.batch.chunks())))]
         session.output.claim_missing(self._names)
 

@@ -69,10 +69,14 @@ def _of_run(folder: Location, record: Record, chosen: dict[str, Any], frame: Loc
     elif (framing.size, framing.crop) == (saved.size, saved.crop):
         size = own.size
     else:
-        canvas = _extent(folder, record, alignments, framing.crop != saved.crop).canvas(framing.size, framing.crop)
+        extent = _extent(folder, record, alignments, framing.crop != saved.crop)
+        canvas = extent.canvas(framing.size, framing.crop)
         size, alignments = (
             canvas.size,
             replace(alignments, warps=reframed(alignments.warps, canvas.from_frame, canvas.size)),
+        )
+        notes += ["the run keeps the originals' scale, so --size cuts or pads its frame; --frame rescales"] * (
+            "size" in chosen and not extent.rescales
         )
     format = job.get("image_format") or job.get("format")
     format = format if format in IMAGE_FORMATS else None
