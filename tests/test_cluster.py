@@ -157,7 +157,10 @@ def test_a_lost_scheduler_is_a_failure_that_resumes(folder, run, tmp_path):
     same(out, run)
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)])
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [(signal.SIGKILL, -9), (signal.SIGINT, 130), pytest.param(signal.SIGTERM, 130, marks=pytest.mark.slow)],
+)
 def test_a_stopped_run_resumes_at_each_stage(folder, run, tmp_path, sent, status):
     out = tmp_path / "out"
     stages = [

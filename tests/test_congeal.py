@@ -119,6 +119,7 @@ def test_blank_images_alone_give_no_nan():
     assert set(found.status) == {"poor"} and np.isfinite(found.matrices).all() and np.isfinite(found.quality).all()
 
 
+@pytest.mark.slow
 def test_any_angle_is_tried_where_it_is_needed_unless_the_user_set_a_limit(tmp_path):
     images, points = copies(jitter(30, angle=np.pi))
     folder = save(tmp_path / "in", images)

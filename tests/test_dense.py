@@ -169,6 +169,7 @@ def test_the_result_is_the_same_for_any_workers_and_through_the_funnel(dense, fo
     assert np.array_equal(congealer.transform([drawn[9].image])[0], pictures(dense / "aligned")[9])
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes(dense, folder, tmp_path, monkeypatch):
     command, calls = ("congeal", folder, "-o", tmp_path / "out", "--dense", "--workers", 1), []
     refine = dense_pipeline._PatchStore.refine
@@ -326,6 +327,7 @@ def test_lost_files_are_named_and_made_again(copied, dense, folder, truth, tmp_p
 
 
 @pytest.mark.parametrize("options", [{"views": 2}, {"family": "rigid", "size": (200, 90)}, {"sample": 8}], ids=str)
+@pytest.mark.slow
 def test_other_options_gain_too(options):
     drawn = faces(16, looseness=0.3)
     images, points = [face.image for face in drawn], [face.landmarks for face in drawn]
@@ -345,6 +347,7 @@ def test_two_images_meet_half_way(features):
     assert misses(alignment, shown).mean() < 0.2 and np.abs(alignment.displacements.sum(axis=0)).max() < 1e-3
 
 
+@pytest.mark.slow
 def test_the_network_bends_photographs_and_its_funnel_repeats_that(tmp_path):
     images = [fish(index).image for index in range(6)]
     congealer = Congealer(dense=True, features="dino").fit(images)

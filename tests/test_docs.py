@@ -87,6 +87,7 @@ def test_the_page_on_training_sets(run, few, drawn, tmp_path, monkeypatch):
     assert len([*names["samples"]]) == names["masked"].sizes["image"] == 7 and names["summary"].counts["ok"] == 8
 
 
+@pytest.mark.slow
 def test_specimens_measured_into_a_tps_file(follow, drawn, tmp_path):
     save(tmp_path / "specimens", drawn)
     shapes = [Shape(f"{i:03}.png", face.landmarks, size=(160, 160), scale=0.1) for i, face in enumerate(drawn[:20])]

@@ -88,6 +88,7 @@ def test_missing_points_are_filled_in_not_read_as_zero(drawn):
     assert errors(FTSM().fit([face.image for face in drawn[:30]], gappy[:30]).predict(IMAGES)).mean() < 1.2
 
 
+@pytest.mark.slow
 def test_training_on_whole_photographs_with_few_points_and_given_segments(drawn, tmp_path):
     photos = [
         np.hstack([a.image, b.image, np.zeros_like(a.image)]) for a, b in zip(drawn[:24:2], drawn[1:24:2], strict=True)
@@ -120,6 +121,7 @@ def test_training_on_the_pages_of_a_stack(drawn, tmp_path):
     assert errors(fitter.predict(IMAGES[:10]), POINTS[:10]).mean() < 1.5
 
 
+@pytest.mark.slow
 def test_training_does_not_depend_on_the_workers(drawn):
     images, points = [face.image for face in drawn[:8]], [face.landmarks for face in drawn[:8]]
     one, three = (FTSM(workers=workers).fit(images, points).predict(IMAGES[:4]) for workers in (1, 3))

@@ -251,7 +251,7 @@ class Recorded(Progress):
         self.rates.append(self.rate)
 
 
-@pytest.mark.parametrize("command", ["congeal", "train"])
+@pytest.mark.parametrize("command", ["congeal", pytest.param("train", marks=pytest.mark.slow)])
 def test_a_job_meets_the_passes_that_it_expects(command, few, truth, tmp_path):
     listing, progress = find_images(str(few)), Recorded()
     if command == "congeal":

@@ -130,6 +130,7 @@ def test_mirrors_are_advised_and_then_used():
     assert np.sum(np.linalg.det(found.matrices[:, :, :2]) < 0) == 3
 
 
+@pytest.mark.slow
 def test_any_angle_needs_no_option():
     drawn = [fish(index, lengths=(100, 160), angle=np.pi) for index in range(8)]
     found = fitted(drawn, rotation=None).alignment_
@@ -143,6 +144,7 @@ def test_an_image_that_a_limit_leaves_askew_is_poor():
     assert list(found.status) == ["ok"] * 5 + ["poor"] and "--rotation" in found.reason[5]
 
 
+@pytest.mark.slow
 def test_of_two_kinds_the_commoner_is_aligned_and_makes_the_mean(tmp_path):
     dfunnel("congeal", save(tmp_path / "in", FEW + faces(6)), "-o", tmp_path / "run", *UPRIGHT)
     assert [row["status"] for row in table(tmp_path / "run/transforms.csv")] == ["ok"] * 8 + ["poor"] * 6
@@ -151,6 +153,7 @@ def test_of_two_kinds_the_commoner_is_aligned_and_makes_the_mean(tmp_path):
     assert np.abs(Image.open(tmp_path / "run/mean.png") - aligned.mean(axis=0))[inside].mean() < 3
 
 
+@pytest.mark.slow
 def test_views_part_the_two_ways_of_facing():
     drawn = [each.flipped() if index % 2 else each for index, each in enumerate(SCHOOL[:12])]
     found = fitted(drawn, views=2).alignment_
@@ -159,6 +162,7 @@ def test_views_part_the_two_ways_of_facing():
 
 
 @pytest.mark.parametrize("family", ["translation", "rigid", "affine"])
+@pytest.mark.slow
 def test_each_family_does_what_it_may(family):
     drawn = [fish(index, lengths=(200, 205), angle=0.4 * (family != "translation")) for index in range(6)]
     if family == "affine":
@@ -172,6 +176,7 @@ def test_each_family_does_what_it_may(family):
         assert family == "rigid" or np.abs(angle_of(found)).max() < 1e-9
 
 
+@pytest.mark.slow
 def test_a_window_chooses_the_part_that_is_shown():
     drawn = faces(6, looseness=0.3)
     eyes, whole = (fitted(drawn, window=window) for window in ((45, 50, 70, 40), "none"))
@@ -213,6 +218,7 @@ def test_a_stopped_run_resumes_without_the_network_repeating_itself(small_run, t
     assert (tmp_path / "run/transforms.csv").read_bytes() == (small_run / "transforms.csv").read_bytes()
 
 
+@pytest.mark.slow
 def test_workers_with_no_weights_and_no_internet_give_the_same_bytes(small_run, tmp_path):
     offline = os.environ | {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_OFFLINE": "1"}
     with start_cluster(tmp_path, offline, 2) as (client, _):

@@ -30,6 +30,7 @@ def test_congealing(tmp_path, case, most):
 
 
 @pytest.mark.parametrize("case", ["cats", "ducks --rotation 180", "birds/10 --mirror"])
+@pytest.mark.slow
 def test_photographs_that_sift_loses_are_not_aligned(tmp_path, case):
     name, *options = case.split()
     dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", "--features", "sift", *options)
@@ -38,6 +39,7 @@ def test_photographs_that_sift_loses_are_not_aligned(tmp_path, case):
 
 
 @pytest.mark.parametrize(("case", "least"), [("cats", 72), ("birds/4 --mirror", 81)])
+@pytest.mark.slow
 def test_whole_photographs(tmp_path, case, least):
     name, *options = case.split()
     dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", "--features", "dino", *options)
@@ -46,6 +48,7 @@ def test_whole_photographs(tmp_path, case, least):
 
 
 @pytest.mark.parametrize(("name", "most"), [("skulls", 2.35), ("wings", 0.55), ("motorbikes", 9.5)])
+@pytest.mark.slow
 def test_dense_warps(tmp_path, name, most):
     dfunnel("congeal", DATA / name / "images", "-o", tmp_path, "--no-images", "--dense")
     scorer = [sys.executable, DATA.parent / "tools/score.py", "transfer", DATA / name, tmp_path / "transforms.csv"]
@@ -53,6 +56,7 @@ def test_dense_warps(tmp_path, name, most):
     assert error < most and scores(tmp_path, name)["transfer_error"] == pytest.approx(error, abs=0.02)
 
 
+@pytest.mark.slow
 def test_views(tmp_path):
     dfunnel("congeal", DATA / "views/images", "-o", tmp_path, "--no-images", "--views", 3)
     truth = {row["file"]: row["view"] for row in table(DATA / "views/views.csv")}
@@ -60,6 +64,7 @@ def test_views(tmp_path):
     assert np.sort(np.unique(pairs, return_counts=True)[1])[-3:].sum() >= 0.95 * len(truth)
 
 
+@pytest.mark.slow
 def test_digits_grow_alike_and_keep_their_size(tmp_path):
     dfunnel("congeal", DATA / "digits/images", "-o", tmp_path, "--features", "intensity", "--transform", "affine")
     before, after = (
@@ -70,6 +75,7 @@ def test_digits_grow_alike_and_keep_their_size(tmp_path):
     assert after.mean() == pytest.approx(before.mean(), rel=0.05)
 
 
+@pytest.mark.slow
 def test_landmarks(tmp_path):
     dfunnel(
         "ftsm",
@@ -105,6 +111,7 @@ def test_landmarks(tmp_path):
         ("dlib/testing_with_face_landmarks.xml", (500, 332), (277, 194)),
     ],
 )
+@pytest.mark.slow
 def test_landmark_files_as_their_tools_wrote_them(path, size, first):
     shape = read_landmarks(Location.of(DATA / "formats" / path)).shapes[0]
     np.testing.assert_allclose(shape.in_pixels(size).points[0], first, atol=0.05)

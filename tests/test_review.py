@@ -301,6 +301,7 @@ def place_of(page, point):
     return np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]) + (np.array(point) - 79.5) * scale
 
 
+@pytest.mark.slow
 def test_the_whole_loop_in_a_browser(page, start, few, drawn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     marks, truth = tmp_path / "marks", np.array([face.landmarks[[0, 1, 6]] for face in drawn[:5]])

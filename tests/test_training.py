@@ -83,6 +83,7 @@ def mended(tmp_path_factory, drawn):
     return home / "model", dfunnel("ftsm", "train", save(home / "in", drawn[:24]), *files, "-o", home / "model").err
 
 
+@pytest.mark.slow
 def test_only_the_file_with_y_from_the_bottom_is_turned_over(mended, drawn):
     model, said = mended
     assert "up.csv count y from the bottom" in said and "later.csv count" not in said
@@ -136,6 +137,7 @@ def test_given_points_lead_a_fit_to_their_object(model):
     assert distances(fit, truth).mean(axis=1).max() < 1.5 and (fit.errors[:, :2] == 0).all()
 
 
+@pytest.mark.slow
 def test_what_moves_in_a_fixed_scene_is_found_at_any_angle():
     rng, scene, frames, points = np.random.default_rng(0), cv2.cvtColor(water(0), cv2.COLOR_RGB2GRAY) + 40, [], []
     for _ in range(28):
@@ -148,6 +150,7 @@ def test_what_moves_in_a_fixed_scene_is_found_at_any_angle():
     assert fitter.model_.scene and distances(fitter.align(frames[18:]), points[18:]).mean() < 1
 
 
+@pytest.mark.slow
 def test_the_network_finds_objects_of_any_place_size_and_direction(tmp_path):
     school = [fish(index).flipped() if index % 3 == 0 else fish(index) for index in range(12)]
     marks = np.array([each.landmarks for each in school[:6]])

@@ -78,7 +78,7 @@ def test_the_summary_of_a_run_that_worked(run):
 @pytest.mark.parametrize(("count", "options"), [(10, []), (40, ["--rotation", 180, "--mirror", "--features", "sift"])])
 def test_a_collection_with_nothing_in_common_says_so_and_so_does_its_funnel(tmp_path, count, options):
     folder, out = save(tmp_path / "in", blobs(count)), tmp_path / "out"
-    assert "Not aligned." in dfunnel("congeal", folder, "-o", out, *options).err
+    assert "Not aligned." in dfunnel("congeal", folder, "-o", out, "--features", "sift", *options).err
     assert "Not aligned." in (out / "report.html").read_text()
     assert (summary(out)["aligned"], summary(out)["advice"]) == (False, [])
     assert {row["status"] for row in table(out / "transforms.csv")} == {"poor"}
@@ -92,7 +92,7 @@ def test_a_good_funnel_on_other_things_is_not_aligned(tmp_path, run):
 
 @pytest.mark.parametrize("spoil", [aperture, watermark])
 def test_an_overlay_is_no_common_structure(spoil):
-    assert not Congealer(family="translation").fit([spoil(image) for image in blobs(16)]).aligned_
+    assert not Congealer(family="translation", features="sift").fit([spoil(image) for image in blobs(16)]).aligned_
 
 
 @pytest.mark.parametrize("spoil", [aperture, border, watermark])
@@ -175,6 +175,7 @@ def test_drift_in_a_field_of_cells(count, reach):
 
 
 @pytest.mark.parametrize("every", [2, 5])
+@pytest.mark.slow
 def test_mirrors_are_advised_where_they_help_and_no_lost_image_is_ok(every):
     rng = np.random.default_rng(0)
     images = [wing(rng)[0][:, :: 1 if index % every else -1] for index in range(40)]

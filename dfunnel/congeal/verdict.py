@@ -22,7 +22,7 @@ CONTROLS = 10  # scrambled images likewise
 AGREES = 5.0  # units: collections that align give 0 to 3, and those that do not give 8 and more
 DISAGREES = 12.0  # units: one half may be weak by chance, but not so weak
 LOST = 8.0  # units from its place, which is a fifth of a face's features
-FEW_LOST = 0.4  # of the held-out images that match better than chance
+FEW_LOST = 0.4, 0.25  # of the held-out images that match better than chance; and from a seed, which is luckier
 CHANCE = 0.3  # of the held-out images' likelihood, that scrambled ones may reach: unrelated pictures give 0.4 or more
 CUT = 0.4, 0.6  # of the side, where a scrambled image is cut: far beyond the reach of any search
 
@@ -52,7 +52,8 @@ class Half:
     def confirms(self, transforms: Array) -> bool:
         matched = self.scores > np.median(self.controls)
         lost = matched & (self._distances(transforms) > LOST)
-        return self.beats_chance and self.disagreement(transforms) < AGREES and lost.sum() <= FEW_LOST * matched.sum()
+        most = FEW_LOST[self.trial.start is from_seed] * matched.sum()
+        return self.beats_chance and self.disagreement(transforms) < AGREES and lost.sum() <= most
 
     def _distances(self, transforms: Array) -> Array:
         return self.trial.distances(transforms[self.rows], self.transforms)[-len(self.scores) :]

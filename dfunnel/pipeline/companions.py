@@ -65,8 +65,8 @@ def with_originals(companions: Collection, twins: Collection, alignments: Alignm
 def with_listed(
     listing: Listing, twins: Collection, alignments: Alignments, folders: Sequence[str], are_originals: bool = False
 ) -> tuple[Listing, Pairs]:
-    """As `with_originals`, for files that may lie in the run's own folder, which is the last of its `folders`. A
-    subfolder, a glob or a list starts its names elsewhere than the run did, so the listing may come back with others."""
+    """As `with_originals`, for files that may lie in the run's own folder, the last of its `folders`. A subfolder,
+    a glob or a list starts its names elsewhere than the run did, so the listing may come back with others."""
     plain = with_originals(listing.images, twins, alignments)
     if not folders or (moved := listing.below(folders[-1])) is listing:
         return listing, plain

@@ -18,7 +18,9 @@ from dfunnel.settings import CongealSettings
 
 CHECKED = 40  # images, in the two halves together
 BETTER = 0.6  # the quantile of the held-out images above which they count, since the rest may show other things
-LEAD = 0.23  # of their scores over those of shuffled cells: objects give 0.3 to 0.5, unrelated pictures up to 0.2
+# Of their scores over those of shuffled cells, with all that are checked and with a few. Objects give 0.3 to 0.5.
+# Unrelated pictures give up to 0.2, and eight of them 0.24 by chance.
+LEAD = {8: 0.27, CHECKED: 0.23}
 AGREES = 0.2  # of the template's radius
 
 
@@ -44,7 +46,8 @@ def is_confirmed(sample: Sequence[Glimpses], transforms: Array, settings: Congea
     if len(sample) < 2:
         return False
     halves = [Half.of(sample[:CHECKED], transforms[:CHECKED], first, settings) for first in (0, 1)]
-    return sum(half.lead for half in halves) / 2 > LEAD and min(half.disagreement for half in halves) < AGREES
+    least = float(np.interp(len(sample), [*LEAD], [*LEAD.values()]))
+    return sum(half.lead for half in halves) / 2 > least and min(half.disagreement for half in halves) < AGREES
 
 
 def _shuffled(glimpse: Glimpse) -> Glimpse:
