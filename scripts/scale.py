@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import cv2
 import psutil
 from distributed import Client
 from measuring import DATA, DFUNNEL, FACES, choose, dfunnel, linked, process_cluster, row, shifted
@@ -155,6 +156,24 @@ def hundred_thousand(folder: Path) -> None:
             )
 
 
+def export(folder: Path) -> None:
+    """Memory and time of exporting 10,000, 100,000 and 1,000,000 rows at 32 × 32, on two threads."""
+    small = folder / "small"
+    small.mkdir()
+    for path in FACES.iterdir():
+        cv2.imwrite(small / path.name, cv2.resize(cv2.imread(path), (48, 48), interpolation=cv2.INTER_AREA))
+    dfunnel("congeal", small, "--features", "sift", "--no-images", out=(run := folder / "run"))
+    header, *rows = (run / "transforms.csv").read_text().splitlines()
+    for count in (10_000, 100_000, 1_000_000):
+        images = linked(folder / f"small-{count}", small, count)
+        with (run / "transforms.csv").open("w") as table:  # which `funnel` would give, in ten minutes
+            print(header, file=table)
+            for index in range(count):
+                print(f"{index // 1000:04}/{index % 1000:03}.jpg,{rows[index % 1000].partition(',')[2]}", file=table)
+        cost = dfunnel("export", run, images, "--keep", "all", "--size", 32, "--format", "tar", out=folder / "out")
+        row(count, f"{cost.wall:.0f} s", f"{cost.memory / 1e9:.2f} GB")
+
+
 def million(folder: Path) -> None:
     """1,000,000 faces, into one array of 64 × 64."""
     images = linked(folder / "million", FACES, 1_000_000)
@@ -184,4 +203,4 @@ def million(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    choose({section.__name__: section for section in (gil, speedup, hundred_thousand, million)})
+    choose({section.__name__: section for section in (gil, speedup, hundred_thousand, export, million)})

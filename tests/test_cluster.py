@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+from operator import attrgetter
 
 import dask.array as da
 import numpy as np
@@ -17,6 +18,8 @@ from helpers import COMMAND, dfunnel, matrices, refusal, start_cluster, table, w
 from dfunnel import Congealer
 from dfunnel.files.location import Location
 from dfunnel.runtime.dask_engine import DaskEngine
+from dfunnel.runtime.engine import Total
+from dfunnel.runtime.preflight import Needs
 from dfunnel.runtime.progress import Progress
 from dfunnel.store import lease
 from dfunnel.version import code_version
@@ -45,6 +48,9 @@ def cluster(tmp_path_factory, poisoned):
 def same(out, run):
     assert (out / "transforms.csv").read_bytes() == (run / "transforms.csv").read_bytes()
     assert all(path.read_bytes() == (out / "aligned" / path.name).read_bytes() for path in (run / "aligned").iterdir())
+    assert all(
+        (out / name).read_bytes() == (run / name).read_bytes() for name in ("mean.tiff", "std.tiff", "count.tiff")
+    )
     assert not (out / ".scratch").exists()
 
 
@@ -69,11 +75,43 @@ def test_two_jobs_share_a_cluster_and_give_the_local_result(cluster, folder, run
     assert {"read", "level_1_iteration_2", "second_pass", "fit"} <= names
 
 
+@pytest.mark.slow
 def test_dense_warps_on_a_cluster_are_the_local_ones(cluster, folder, tmp_path):
     dfunnel("congeal", folder, "-o", tmp_path / "there", "--dense", "--scheduler", cluster.scheduler.address)
     dfunnel("congeal", folder, "-o", tmp_path / "here", "--dense")
     same(tmp_path / "there", tmp_path / "here")
     assert np.array_equal(*(da.from_zarr(tmp_path / name / "warps.zarr").compute() for name in ("there", "here")))
+
+
+def test_a_set_made_on_a_cluster_is_the_local_one(cluster, folder, run, truth, tmp_path):
+    shutil.make_archive(tmp_path / "twins", "zip", folder)
+    command = (
+        "export",
+        run,
+        folder,
+        "--with",
+        f"twins={tmp_path}/twins.zip",
+        "--landmarks",
+        truth,
+        "--format",
+        "tar",
+        "-o",
+    )
+    dfunnel(*command, tmp_path / "there", "--scheduler", cluster.scheduler.address)
+    dfunnel(*command, tmp_path / "here")
+    assert all(
+        path.read_bytes() == (tmp_path / "there" / path.name).read_bytes() for path in (tmp_path / "here").iterdir()
+    )
+
+
+def test_sums_of_many_tasks_are_added_up_on_the_workers(cluster, monkeypatch):
+    monkeypatch.setattr(DaskEngine, "_chunks_a_task", lambda *_: 1)
+    engine, total = DaskEngine(cluster, Needs(code_version(), ()), Progress(), None), Total()
+    batch = engine.batch(np.arange(200), 1)
+    rows = engine.map_adding("count", attrgetter("items", "index"), batch, total=total)
+    engine.close()
+    assert (rows == batch.items).all() and total.value == sum(range(200))
+    assert "count_sum" in cluster.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.task_prefixes))
 
 
 def test_the_callers_client_is_used_and_left_open(cluster, drawn, run):
@@ -125,6 +163,7 @@ def test_a_file_that_kills_workers_costs_only_itself(cluster, with_deadly, run, 
     check_only_deadly_is_lost(tmp_path / "out", run)
 
 
+@pytest.mark.slow
 def test_a_file_that_kills_a_local_run_costs_only_itself_the_next_time(poisoned, with_deadly, run, tmp_path):
     command = [*COMMAND, "funnel", run, with_deadly, "-o", tmp_path / "out", "--quiet"]
     assert [subprocess.run(command, env=poisoned).returncode for _ in range(2)] == [9, 0]
@@ -159,7 +198,11 @@ def test_a_lost_scheduler_is_a_failure_that_resumes(folder, run, tmp_path):
 
 @pytest.mark.parametrize(
     ("sent", "status"),
-    [(signal.SIGKILL, -9), (signal.SIGINT, 130), pytest.param(signal.SIGTERM, 130, marks=pytest.mark.slow)],
+    [
+        (signal.SIGKILL, -9),
+        pytest.param(signal.SIGINT, 130, marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, 130, marks=pytest.mark.slow),
+    ],
 )
 def test_a_stopped_run_resumes_at_each_stage(folder, run, tmp_path, sent, status):
     out = tmp_path / "out"

@@ -114,6 +114,7 @@ def test_strangers_and_blanks_are_poor_and_do_not_shape_the_field(drawn, run):
     assert scatter(found.matrices[:64], points).mean() < scatter(matrices(run), points).mean() + 0.1
 
 
+@pytest.mark.slow
 def test_blank_images_alone_give_no_nan():
     found = Congealer().fit(np.zeros((5, 40, 40), np.uint8)).alignment_
     assert set(found.status) == {"poor"} and np.isfinite(found.matrices).all() and np.isfinite(found.quality).all()

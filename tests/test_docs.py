@@ -38,6 +38,7 @@ def follow(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_photographs_to_aligned_crops(follow, tmp_path):
     drawn = [fish(index) if index % 2 else fish(index).flipped() for index in range(6)]
     save(tmp_path / "photos", drawn, ".jpg")
@@ -102,6 +103,7 @@ def test_specimens_measured_into_a_tps_file(follow, drawn, tmp_path):
     assert [shape.scale for shape in read("upright.tps")] == pytest.approx([0.1] * 20)
 
 
+@pytest.mark.slow
 def test_shapes_with_nothing_digitised(follow, drawn, tmp_path):
     truth = np.array([face.landmarks for face in drawn[:24]])
     marks = (

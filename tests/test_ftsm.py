@@ -81,6 +81,7 @@ def test_the_model_image_resembles_the_face(model):
     assert likeness[0] > max(0.85, likeness[1])
 
 
+@pytest.mark.slow
 def test_missing_points_are_filled_in_not_read_as_zero(drawn):
     points = np.array([face.landmarks for face in drawn])
     gappy = np.where(np.random.default_rng(0).random((64, 15, 1)) < 0.15, np.nan, points)
@@ -115,6 +116,7 @@ def test_training_on_whole_photographs_with_few_points_and_given_segments(drawn,
     assert np.median(errors(fitter.predict(IMAGES), POINTS[:, :5])) < 1
 
 
+@pytest.mark.slow
 def test_training_on_the_pages_of_a_stack(drawn, tmp_path):
     tifffile.imwrite(tmp_path / "stack.tif", np.array([face.image for face in drawn[:12]]))
     fitter = FTSM().fit(tmp_path / "stack.tif", [face.landmarks for face in drawn[:12]])

@@ -111,6 +111,7 @@ def test_a_lazy_array_gives_the_same_pixels(school):
     np.testing.assert_array_equal(lazy.compute(), congealer.transform(images))
 
 
+@pytest.mark.slow
 def test_objects_of_an_eighth_of_the_side():
     drawn = [fish(index, lengths=(46, 54)) for index in range(10)]
     congealer = fitted(drawn)
@@ -118,6 +119,7 @@ def test_objects_of_an_eighth_of_the_side():
     np.testing.assert_array_equal(congealer.align(pixels(drawn[:1])).matrices, congealer.alignment_.matrices[:1])
 
 
+@pytest.mark.slow
 def test_mirrors_are_advised_and_then_used():
     drawn = [each.flipped() if index % 3 == 0 else each for index, each in enumerate(FEW)]
     without = fitted(drawn)
@@ -191,6 +193,7 @@ def test_pictures_with_nothing_in_common_keep_sifts_verdict(tmp_path):
     assert (found["aligned"], found["counts"]["ok"], found["choice"]) == (False, 0, "dino did no better")
 
 
+@pytest.mark.slow
 def test_a_sample_is_learned_from_and_no_glimpse_is_taken_twice(tmp_path, photos, passes):
     shutil.copytree(photos, tmp_path / "photos")
     (tmp_path / "photos/broken.png").write_bytes(b"no picture")
@@ -200,6 +203,7 @@ def test_a_sample_is_learned_from_and_no_glimpse_is_taken_twice(tmp_path, photos
     assert len(set(passes)) == len(passes) < 2.5 * len(SCHOOL)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_without_the_network_repeating_itself(small_run, tmp_path, passes, monkeypatch):
     command, run = ["congeal", small_run.parent / "photos", "-o", tmp_path / "run", *UPRIGHT], DaskEngine._run
 

@@ -128,6 +128,7 @@ def test_a_funnel_and_images_on_a_web_server(run, served, tmp_path, listing):
     assert names([f"{served.url}/open/sub%20dir/a%20b", f"{served.url}/open/plain.png"]) == ["sub dir/a b", "plain.png"]
 
 
+@pytest.mark.slow
 def test_a_servers_fault_stops_the_job_and_a_files_does_not(run, served, tmp_path):
     command = ["funnel", run, f"{served.url}/open/", "-o", tmp_path / "out"]
     served.faults["/open/plain.png"] = 503

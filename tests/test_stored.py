@@ -84,6 +84,7 @@ def test_a_stored_run_is_known_as_its_job_and_is_completed(beside_stored_runs, n
         )
     dfunnel("funnel", "mirror.zarr", "images", "-o", name, "--overwrite", "--no-images")
     assert contents(run).keys() == {
+        ".rows",
         ".written",
         "dfunnel.json",
         "mean.png",

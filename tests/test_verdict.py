@@ -75,7 +75,9 @@ def test_the_summary_of_a_run_that_worked(run):
     assert "Aligned." in (run / "report.html").read_text()
 
 
-@pytest.mark.parametrize(("count", "options"), [(10, []), (40, ["--rotation", 180, "--mirror", "--features", "sift"])])
+@pytest.mark.parametrize(
+    ("count", "options"), [(10, []), pytest.param(40, ["--rotation", 180, "--mirror"], marks=pytest.mark.slow)]
+)
 def test_a_collection_with_nothing_in_common_says_so_and_so_does_its_funnel(tmp_path, count, options):
     folder, out = save(tmp_path / "in", blobs(count)), tmp_path / "out"
     assert "Not aligned." in dfunnel("congeal", folder, "-o", out, "--features", "sift", *options).err

@@ -72,7 +72,7 @@ def test_they_are_fetched_once_when_needed_and_nothing_else_is_sent(new_machine,
     assert again.returncode == 0 and "Downloading" not in again.stderr and not hub.requests
 
 
-@pytest.mark.parametrize("offline", ["1", "0"])
+@pytest.mark.parametrize("offline", [pytest.param("1", marks=pytest.mark.slow), "0"])
 def test_without_them_a_job_ends_with_sifts_verdict_and_says_how_to_get_them(
     new_machine, hub, photos, tmp_path, offline
 ):
