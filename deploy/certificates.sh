@@ -18,6 +18,9 @@ distributed:
     tls:
       ca-file: ${2:-$PWD}/ca.pem
 $(for role in scheduler worker client; do echo "      $role: {cert: ${2:-$PWD}/cert.pem, key: ${2:-$PWD}/key.pem}"; done)
+  scheduler: {preload: [dfunnel.runtime.tls]}
+  nanny: {preload: [dfunnel.runtime.tls]}
   worker:
+    preload: [dfunnel.runtime.tls]
     profile: {enabled: false}
 YAML

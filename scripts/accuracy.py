@@ -2,6 +2,7 @@
 
 import csv
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -137,7 +138,7 @@ def verdicts(folder: Path) -> None:
         if " " in words:
             how, name = words.split()
             source = folder / words
-            subprocess.check_call([sys.executable, DATA.parent / "tools/spoil.py", how, DATA / name, source])
+            runpy.run_path(str(DATA.parent / "tools/spoil.py"))["spoil"](how, DATA / name, source)
         dfunnel("congeal", source / "images", "--no-images", "--features", "sift", *(dashes + options).split(), out=run)
         summary = json.loads((run / "summary.json").read_text())
         measures = [] if case.startswith("unrelated") else ["transfer", "spread"] if " " in words else ["transfer"]

@@ -19,6 +19,7 @@ spec:
             - --protocol=tls
             - --port=8786
             - --dashboard-address=127.0.0.1:8787
+            - --preload=dfunnel.runtime.tls # as in dask.yaml, whose list the option below would replace
             # The operator speaks only plain HTTP. It gets the two routes that it scales by, on a port of their own.
             - --preload
             - |

@@ -13,6 +13,7 @@ from distributed.comm import inproc
 
 from dfunnel.errors import Refusal, require, require_range
 from dfunnel.files.location import Location
+from dfunnel.runtime.tls import clear_errors_on_close
 from dfunnel.threads import shared_context, single_threaded
 
 _CONFIG = {
@@ -97,7 +98,8 @@ def _threaded_cluster(threads: int) -> SpecCluster:
 
 @shared_context
 def _configured() -> Iterator[None]:
-    with dask.config.set(_CONFIG):
+    with dask.config.set(_CONFIG), ExitStack() as stack:
+        stack.callback(clear_errors_on_close())
         yield
 
 

@@ -1,14 +1,18 @@
 """The files in deploy/: under their tools' own code, and their commands on hosts that are network namespaces."""
 
+import asyncio
 import json
 import os
 import shlex
 import shutil
 import signal
+import socket
+import ssl
 import subprocess
 import sys
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -18,8 +22,10 @@ import kubernetes_validate
 import pytest
 import yaml
 from helpers import ROOT, wait_for
+from tornado.iostream import SSLIOStream, StreamClosedError
 
 from dfunnel.pipeline.weights import DIGEST, FILE, REVISION
+from dfunnel.runtime.tls import clear_errors_on_close
 
 DEPLOY, TOOLS = ROOT / "deploy", Path(os.environ["DFUNNEL_TOOLS"])
 CLUSTER, JOB, POLICY, AUTOSCALER = (
@@ -253,6 +259,33 @@ def test_the_recipes_commands_over_tls_with_workers_that_join_and_leave(recipe, 
     assert (out / "transforms.csv").exists()
 
 
+def test_a_broken_connection_spares_the_others(tmp_path):
+    subprocess.check_call([DEPLOY / "certificates.sh", tmp_path], stderr=subprocess.DEVNULL)
+
+    def connected():
+        ends = []
+        for protocol, end in zip((ssl.PROTOCOL_TLS_SERVER, ssl.PROTOCOL_TLS_CLIENT), socket.socketpair(), strict=True):
+            (context := ssl.SSLContext(protocol)).load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            ends.append(context.wrap_socket(end, server_side=not ends, do_handshake_on_connect=False))
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(ssl.SSLSocket.do_handshake, ends))
+        return ends
+
+    async def lose_one():
+        (broken, gone), (sound, _other) = connected(), connected()
+        gone.close()
+        with pytest.raises(StreamClosedError):
+            await SSLIOStream(broken).write(b"anyone?")
+        sound.setblocking(False)
+        with pytest.raises(ssl.SSLWantReadError):
+            sound.recv(1)
+
+    with ExitStack() as stack:
+        stack.callback(clear_errors_on_close())
+        asyncio.run(lose_one())
+
+
 def test_the_operator_scales_a_running_job_without_a_certificate(hosts, start, run, tmp_path):
     def variables(container):
         return {each["name"]: each["value"] for each in container["env"] if each["name"] != "DASK_CONFIG"}
@@ -273,8 +306,9 @@ def test_the_operator_scales_a_running_job_without_a_certificate(hosts, start, r
         assert ask(f"get 8788 {path}") == 404
     assert ask("get 8787 /status") == "refused"
 
+    wait_for(lambda: ask("target") > 0)
     start(hosts[1], worker["args"], variables(worker))
-    wait_for(lambda: ask("target") > 1)
+    wait_for(lambda: any((tmp_path / "out").glob(".scratch/*/level-1-iteration-1*")))
     job.send_signal(signal.SIGSTOP)  # or it might end before the next worker is up
     with (tmp_path / "log").open("w") as log:
         start(hosts[2], worker["args"], variables(worker), stderr=log)
