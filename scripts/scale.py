@@ -157,7 +157,7 @@ def hundred_thousand(folder: Path) -> None:
 
 
 def export(folder: Path) -> None:
-    """Memory and time of exporting 10,000, 100,000 and 1,000,000 rows at 32 × 32, on two threads."""
+    """Memory and time of exporting 10,000, 100,000 and 1,000,000 images of 48 × 48 as shards, on two threads."""
     small = folder / "small"
     small.mkdir()
     for path in FACES.iterdir():
@@ -170,7 +170,7 @@ def export(folder: Path) -> None:
             print(header, file=table)
             for index in range(count):
                 print(f"{index // 1000:04}/{index % 1000:03}.jpg,{rows[index % 1000].partition(',')[2]}", file=table)
-        cost = dfunnel("export", run, images, "--keep", "all", "--size", 32, "--format", "tar", out=folder / "out")
+        cost = dfunnel("export", run, images, "--keep", "all", "--format", "tar", out=folder / "out")
         row(count, f"{cost.wall:.0f} s", f"{cost.memory / 1e9:.2f} GB")
 
 

@@ -146,6 +146,16 @@ def test_an_interrupted_update_loses_nothing(update, run, images, drawn, tmp_pat
     assert update("funnel", run, images)[1].get("funnel", 0) <= 2
 
 
+def test_what_a_stopped_overwrite_left_replaces_nothing(update, run, images, drawn, tmp_path, monkeypatch):
+    update("funnel", run, images)
+    change(images, drawn)
+    with monkeypatch.context() as patch:
+        patch.setattr(WorkFolder, "commit", lambda *_: 1 / 0)
+        dfunnel("funnel", run, images, "-o", tmp_path / "out", "--overwrite", status=1)
+    next((tmp_path / "out").glob(".scratch/*/staging/aligned/001.png")).write_bytes(b"half")
+    assert "6 kept" in update("funnel", run, images)[0]
+
+
 def test_what_an_update_would_lose_is_refused(update, run, images, drawn, tmp_path):
     command = "funnel", run, images, "-o", (out := tmp_path / "out")
     dfunnel(*command)

@@ -109,9 +109,8 @@ def plan_update(session: Session, job: Updatable, listing: Listing, plan: Plan) 
     if plan.writes_warps and isinstance(kept, Alignments) and len(kept):
         grids = StoredDisplacements.open(output.folder / WARPS, old[holds])
         kept = replace(kept, warps=Warp(kept.matrices, grids, grids.step))
-    is_only_added_to = np.sum(kept.status == OK) == np.sum(
-        results.status == OK
-    )  # an image cannot be taken out of a sum
+    # An image cannot be taken out of a sum.
+    is_only_added_to = np.sum(kept.status == OK) == np.sum(results.status == OK)
     if plan.moments and cache.sums and is_only_added_to and plan.bands is None:
         plan.moments.value, plan.moments.counted = Moments.of(aligned_frame(output.folder).size, cache.sums), holds
     return replace(plan, known=spread(kept, holds)) if holds.any() else plan, changes

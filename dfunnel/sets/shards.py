@@ -1,7 +1,6 @@
 """A set as WebDataset shards: plain tar files, in which a sample's members lie together and share a name."""
 
 import heapq
-import io
 import json
 import math
 import posixpath
@@ -80,7 +79,7 @@ class ShardWriter(SetWriter):
                 yield row, at, f".{name}" * bool(at) + posixpath.splitext(layer.names[row])[1].lower(), data
 
         streams = heapq.merge(*(members(at, name) for at, name in enumerate(self.resamplers)))
-        with (self.folder / shard_name(batch.index)).writing() as file, tarfile.open(fileobj=file, mode="w") as tar:
+        with (self.folder / shard_name(batch.index)).writing() as file:
             for row, group in groupby(streams, itemgetter(0)):
                 sample = {ending: data for _, _, ending, data in group}
                 if written[0].faults[row]:
@@ -89,9 +88,8 @@ class ShardWriter(SetWriter):
                     own = from_own_pixels(alignments[row : row + 1], written[0].sizes[row : row + 1])
                     documents[row]["matrix"] = own.matrices[0].tolist()
                 for ending, data in (sample | {".json": json.dumps(documents[row]).encode()}).items():
-                    member = tarfile.TarInfo(sample_key(batch.rows[row]) + ending)
-                    member.size = len(data)
-                    tar.addfile(member, io.BytesIO(data))
+                    file.writelines(_member(sample_key(batch.rows[row]) + ending, data))
+            file.write(bytes(2 * tarfile.BLOCKSIZE))  # which ends an archive
         return [replace(each, moments=own) for each, own in zip(written, moments, strict=True)]
 
     def holds(self, batch: Batch[Collection], written: Sequence[Written]) -> bool:
@@ -107,3 +105,10 @@ class ShardWriter(SetWriter):
                 return sorted(checksum_of([file.read()]) for file in files if file) == wanted
         except tarfile.TarError:
             return False
+
+
+def _member(name: str, data: Data) -> tuple[bytes, Data, bytes]:
+    """Its header, contents and padding. `TarFile.addfile` takes nearly half as long again over a small one."""
+    header = tarfile.TarInfo(name)
+    header.size = len(data)
+    return header.tobuf(tarfile.GNU_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)

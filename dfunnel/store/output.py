@@ -89,6 +89,7 @@ class Output:
     def reuse(self, names: Iterable[str]) -> None:
         """Files of the last job that are right for this one too, and need not be staged."""
         self._reusable.update(names)
+        self.staging.remove_files(self._reusable.intersection(self.staging.files()))  # an attempt's may be cut short
 
     def write(self, files: Mapping[str, bytes | memoryview]) -> None:
         """Stage some claimed files. Zarr's metadata comes last, since in an object store it shows at once."""
