@@ -1,6 +1,7 @@
 """Users' text, made safe to show and store."""
 
 import re
+from collections.abc import Sequence
 
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/@\s:]*:[^@\s]*|[^/@\s]*)@")
 _QUERY = re.compile(r"(\w://[^\s?]*)\?[^\s=]*=[^\s'\"]*")
@@ -37,6 +38,11 @@ def file_cell(name: str) -> str:
 def text_cell(text: str) -> str:
     """Any other text that a spreadsheet will not run."""
     return "'" * (is_formula(text) and not _SIGNED.fullmatch(text)) + unicode_name(text)
+
+
+def common_start(texts: Sequence[str]) -> str:
+    first, last = min(texts, default=""), max(texts, default="")  # all the others lie between these
+    return first[: next((at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))]
 
 
 def count(number: int, noun: str) -> str:

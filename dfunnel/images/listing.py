@@ -27,7 +27,7 @@ from dfunnel.images.arrays import NpyFile, from_array, from_list
 from dfunnel.images.collection import Collection
 from dfunnel.images.decode import TIFF_SUFFIXES, explained, looks_like_image, open_image
 from dfunnel.rows import Array, checksum
-from dfunnel.text import count
+from dfunnel.text import common_start, count
 
 PAGED = (*TIFF_SUFFIXES, ".gif", ".apng")  # opened while listing, to count their pages
 _READ = ".jpg .jpeg .jpe .jfif .mpo .png .bmp .webp .pbm .pgm .ppm .pnm .pfm .jp2 .j2k .avif .heic .heif"
@@ -217,7 +217,7 @@ def _below_root(paths: list[str], home: Location | None) -> tuple[Location, list
     ]
     if home and urls and not os.path.exists(urls[0]) and os.path.exists(paths[0]):
         urls = [os.path.abspath(path) for path in paths]  # listed from the working folder, as `find` does
-    shared = os.path.commonprefix(urls)  # noqa: RUF071  (cut back to a folder below; commonpath would mangle a URL)
+    shared = common_start(urls)  # cut back to a folder below; `commonpath` would mangle a URL
     root = (
         home.path
         if home and shared.startswith(home.path + os.sep)

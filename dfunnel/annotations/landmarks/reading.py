@@ -1,6 +1,5 @@
 """Find which format a file or a folder of landmarks is in, and read it."""
 
-import os
 import posixpath
 import re
 from collections import defaultdict
@@ -15,6 +14,7 @@ from dfunnel.files.location import Location
 from dfunnel.files.names import stem
 from dfunnel.files.tables import TextTable, find_table
 from dfunnel.files.walk import without_clutter
+from dfunnel.text import common_start
 
 FORMATS = (
     "dfunnel reads tables (.csv, .tsv, .txt; also Fiji's, DeepLabCut's and SLEAP's), .tps, COCO and labelme .json, "
@@ -88,7 +88,7 @@ def _image_names(folder: Location, files: list[str], catalogue: Catalogue) -> li
     start = "".join(f"{name}/" for name in outer[splits.index(True) :]) if any(splits) else ""
     names = [re.sub(r"(?<![^/])labels/", "images/", start + stem(file)) for file in files]
     plain = [stem(file) for file in files]
-    ending = re.search(r"[_.\- ][^/]*", os.path.commonprefix([name[::-1] for name in plain])[::-1])  # noqa: RUF071
+    ending = re.search(r"[_.\- ][^/]*", common_start([name[::-1] for name in plain])[::-1])
     shortened = [name.removesuffix(ending[0]) for name in names] if ending and len(files) > 1 else names
     return next((some for some in (names, plain, shortened) if any(map(catalogue.candidates, some))), plain)
 
