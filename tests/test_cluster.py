@@ -157,6 +157,7 @@ def check_only_deadly_is_lost(out, run):
     np.testing.assert_array_equal(np.delete(matrices(out), 31, axis=0), matrices(run))
 
 
+@pytest.mark.slow
 def test_a_file_that_kills_workers_costs_only_itself(cluster, with_deadly, run, tmp_path):
     cluster.wait_for_workers(2, 60)
     dfunnel("funnel", run, with_deadly, "-o", tmp_path / "out", "--scheduler", cluster.scheduler.address)

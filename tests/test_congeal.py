@@ -144,6 +144,7 @@ def test_mirrored_images(tmp_path):
     assert (determinant(matrices(tmp_path / "out"))[1::3] < 0).all()
 
 
+@pytest.mark.slow
 def test_views_are_found_and_new_images_assigned():
     def turned(start):
         return [np.rot90(face.image, index % 3) for index, face in enumerate(faces(60, start, looseness=0.5))]

@@ -159,6 +159,7 @@ def test_an_aligned_image_is_what_the_format_says(dense, drawn):
     assert np.abs(pictures(dense / "aligned")[5] - expected.astype(int))[30:-30, 30:-30].mean() < 0.3
 
 
+@pytest.mark.slow
 def test_the_result_is_the_same_for_any_workers_and_through_the_funnel(dense, folder, drawn, tmp_path):
     dfunnel("congeal", folder, "-o", tmp_path / "two", "--dense", "--workers", 2)
     same(tmp_path / "two", dense)
@@ -305,6 +306,7 @@ def test_mirrored_images_have_the_floor_of_upright_ones(dense, drawn, truth, tmp
     assert mirrored == pytest.approx(upright, abs=0.05)
 
 
+@pytest.mark.slow
 def test_blank_images_are_not_aligned_and_not_bent():
     congealer = Congealer(dense=True, features="sift").fit(np.zeros((4, 160, 200, 3), np.uint8))
     assert not congealer.aligned_ and np.abs(congealer.alignment_.displacements).max() < 0.01

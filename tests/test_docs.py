@@ -163,6 +163,7 @@ def test_a_detectors_boxes_through_a_saved_funnel(follow, drawn, tmp_path):
     assert "8 ok" in dfunnel("apply", "found", "photos", "-o", "again").err
 
 
+@pytest.mark.slow
 def test_the_python_page(tmp_path):
     script = blocks((ROOT / "docs/python.md").read_text(), "python")
     assert "assert" in script and subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0

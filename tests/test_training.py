@@ -93,6 +93,7 @@ def test_only_the_file_with_y_from_the_bottom_is_turned_over(mended, drawn):
     assert distances(load(model).align(IMAGES[:10]), POINTS[:10]).mean() < 1
 
 
+@pytest.mark.slow
 def test_swaps_and_slips_are_suspect(mended):
     model, said = mended
     reasons = {row["file"]: row["reason"] for row in table(model / "validation.csv") if row["suspect"] == "1"}

@@ -93,6 +93,7 @@ def test_a_good_funnel_on_other_things_is_not_aligned(tmp_path, run):
 
 
 @pytest.mark.parametrize("spoil", [aperture, watermark])
+@pytest.mark.slow
 def test_an_overlay_is_no_common_structure(spoil):
     assert not Congealer(family="translation", features="sift").fit([spoil(image) for image in blobs(16)]).aligned_
 
@@ -169,6 +170,7 @@ def test_objects_in_a_corner(drawn):
 
 
 @pytest.mark.parametrize(("count", "reach"), [(2, 4), (30, 25), (20, 0.5)])
+@pytest.mark.slow
 def test_drift_in_a_field_of_cells(count, reach):
     shifts = np.random.default_rng(1).uniform(-reach, reach, (count, 2))
     congealer = Congealer(family="translation").fit(drifting_cells(shifts))
