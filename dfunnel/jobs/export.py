@@ -126,20 +126,22 @@ class ExportJob(Job[None, Exported]):
         """The run or the fit has done that."""
 
     def apply(self, session: Session, model: None, plan: Plan) -> Exported:
-        """A shard is written whole, so the other samples of a changed image's chunk are written again too."""
+        """A shard is written whole, so the other samples of a changed image's chunk are written again too.
+        Otherwise the rows are a slice, which copies no table."""
         assert isinstance(plan, SetPlan) and plan.format
         format, output, alignments = plan.format, session.output, self.samples.alignments
         whole, grids = format.batch, alignments.warps.displacements
-        rows = np.flatnonzero(np.isin(whole.rows // whole.chunk_size, plan.batch.rows // whole.chunk_size))
+        chunks = whole.rows // whole.chunk_size
+        rows = np.flatnonzero(np.isin(chunks, chunks[plan.batch.rows])) if plan.afresh else slice(None)
         writer = format.writer(output, plan.resamplers | {ALIGNED: measuring(plan, plan.resamplers[ALIGNED])})
         exporter = Exporter(writer, None if grids is None else WarpWriter.open(output, plan, grids.grid, None))
         first, *others = exporter.run(session, replace(plan, batch=whole[rows]), alignments, format)
-        absences = np.empty((len(rows), len(others)), object)
+        absences = np.empty((len(first), len(others)), object)
         for column, name, written in zip(absences.T, self.companions, others, strict=True):
             column[:] = format.layers[name].faults[rows] + written.faults
         done = replace(from_own_pixels(alignments[rows], first.sizes), checksums=first.originals)
         results = Exported(**vars(done), absences=absences).with_faults(first.faults)
-        return results[np.isin(rows, plan.batch.rows)] if plan.afresh else results
+        return results[np.isin(whole.rows[rows], plan.batch.rows)] if plan.afresh else results
 
     def publish(self, session: Session, model: None, plan: Plan, results: Exported) -> Summary:
         assert isinstance(plan, SetPlan) and plan.format and results.absences is not None

@@ -44,6 +44,9 @@ def with_originals(companions: Collection, twins: Collection, alignments: Alignm
     """Of companions that lie as the originals do."""
     if in_order := _in_order(companions, twins, alignments):
         return in_order
+    is_same = np.array_equal(companions.keys, twins.keys) and np.array_equal(companions.parts, twins.parts)
+    if is_same and twins.boxes is None:  # the usual case needs no index
+        return Pairs(companions, np.arange(len(twins)), np.where(alignments.readable, objects([""]), NO_TWIN))
     catalogue, pairs, faults = Catalogue(twins.names), list[tuple[int, int, int]](), list[str]()
     for own, (name, page) in enumerate(zip(companions.names, companions.parts.tolist(), strict=True)):
         files = sorted(catalogue.twins(name))

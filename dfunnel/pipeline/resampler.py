@@ -108,6 +108,8 @@ class Resampler:
 
 def from_own_pixels(alignments: Alignments, sizes: Array) -> Alignments:
     """For copies of the originals that have these sizes, and so may be coarser or finer."""
+    if np.array_equal(alignments.sizes, sizes):
+        return alignments
     scales = np.where(alignments.readable[:, None], alignments.sizes / sizes.clip(1), 1)
     warps, boxes = alignments.warps.of_copy(resizing(*scales.T)), alignments.boxes / np.tile(scales, 2)
     return replace(alignments, warps=warps, boxes=boxes, sizes=sizes)
