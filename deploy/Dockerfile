@@ -2,7 +2,7 @@
 FROM python:3.14-slim
 COPY pyproject.toml README.md constraints.txt /src/
 COPY dfunnel /src/dfunnel
-RUN pip install --no-cache-dir -c /src/constraints.txt "/src[s3,heic,tls]"
+RUN pip install --no-cache-dir -c /src/constraints.txt "/src[s3,heic]"
 # Compose runs the image as you, with no home folder, so any user can read this cache and add to it.
 ENV HF_HOME=/var/cache/huggingface
 ARG BAKE_WEIGHTS=no

@@ -1,5 +1,6 @@
-"""Large runs. Usage: scale.py [SECTION ...]. `million` needs 15 GB of disk."""
+"""Large runs. Usage: scale.py [SECTION ...]. `gil` needs py-spy, and `million` 15 GB of disk."""
 
+import shutil
 import subprocess
 import threading
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 import cv2
 import psutil
 from distributed import Client
-from measuring import FACES, choose, dfunnel, linked, process_cluster, row, shifted
+from measuring import DATA, DFUNNEL, FACES, choose, dfunnel, linked, process_cluster, row, shifted
 
 
 def cpu(processes: list[subprocess.Popen[bytes]]) -> float:
@@ -46,6 +47,61 @@ def outside_tasks() -> float:
 
 def warm(folder: Path, scheduler: Path) -> None:
     dfunnel("congeal", FACES, "--no-images", "--scheduler", scheduler, out=folder / "out")
+
+
+def gil_shares(folder: Path, *arguments: object) -> tuple[float, float]:
+    """The time that a command holds the GIL in its tasks, and between them, as shares of its tasks' time."""
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    command = [*DFUNNEL, *map(str, arguments), "-o", folder / "out", "--workers", "1", "--quiet"]
+    job, kinds = subprocess.Popen(command), ("gil", "idle")
+    record = [
+        "py-spy",
+        "record",
+        "--pid",
+        str(job.pid),
+        "--nonblocking",
+        "--rate",
+        "50",
+        "-f",
+        "raw",
+        "--full-filenames",
+    ]
+    time.sleep(0.2)  # py-spy cannot attach until Python has started
+    spies = [subprocess.Popen([*record, f"--{kind}", "-o", folder / kind], stdout=subprocess.DEVNULL) for kind in kinds]
+    assert job.wait() == 0 and not any(spy.wait() for spy in spies)
+
+    def samples(kind: str, within: str) -> int:
+        stacks = (line.rpartition(" ") for line in (folder / kind).read_text().splitlines())
+        return sum(int(count) for stack, _, count in stacks if within in stack and "numba/" not in stack)
+
+    in_tasks = "dfunnel/runtime/tasks.py"
+    between = samples("gil", "run_forever") + samples("gil", "dfunnel/runtime/dask_engine.py")
+    return samples("gil", in_tasks) / samples("idle", in_tasks), between / samples("idle", in_tasks)
+
+
+def gil(folder: Path) -> None:
+    """The share of the tasks' time that holds the GIL, on one thread; and what the client and the scheduler add."""
+    many, few, run = shifted(folder / "4000", FACES, 4000), linked(folder / "40", FACES, 40), folder / "run"
+    dfunnel("congeal", FACES, "--no-images", out=run)
+    dfunnel("funnel", run, many, "--no-images", out=folder / "placed")
+    dfunnel(
+        "ftsm",
+        "train",
+        DATA / "poses/test/images",
+        "--landmarks",
+        DATA / "poses/test/landmarks.csv",
+        out=folder / "model",
+    )
+    jobs = {
+        "funnel --no-images": ("funnel", run, many, "--no-images"),
+        "funnel": ("funnel", run, many),
+        "congeal --no-images": ("congeal", many, "--no-images"),
+        "ftsm fit": ("ftsm", "fit", folder / "model", linked(folder / "poses", DATA / "poses/train/images", 2000)),
+        "congeal --features dino": ("congeal", few, "--features", "dino", "--no-images"),
+        "export": ("export", folder / "placed", many),
+    }
+    for name, arguments in jobs.items():
+        row(name, *(f"{100 * share:.0f} %" for share in gil_shares(folder, *arguments)))
 
 
 def speedup(folder: Path) -> None:
@@ -154,4 +210,4 @@ def million(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    choose({section.__name__: section for section in (speedup, hundred_thousand, export, million)})
+    choose({section.__name__: section for section in (gil, speedup, hundred_thousand, export, million)})

@@ -391,6 +391,16 @@ def test_a_split_keeps_its_own_rows_though_its_names_recur(run, drawn, tmp_path,
     dfunnel("apply", "run", "images/b/*.tif", "-o", "masks")
     np.testing.assert_array_equal(matrices(tmp_path / "masks"), matrices(tmp_path / "run")[2:])
 
+    save(tmp_path / "labels/b", [face.mask for face in drawn[2:4]])
+    shutil.copytree("images", "copy", ignore=shutil.ignore_patterns("*.tif"))
+    for command in (("apply", "run", "labels/b"), ("export", "run", "copy/b", "--with", "masks=labels/b")):
+        dfunnel(*command, "-o", "part", "--overwrite")
+        np.testing.assert_array_equal(matrices(tmp_path / "part"), matrices(tmp_path / "run")[2:])
+    assert "could be a companion of 000.png" in refusal("apply", "run", "images/b/*.png", "-o", "unclear")
+    assert "compare new/images/000.png" in refusal(
+        "export", "run", save(tmp_path / "images/new/images", drawn[:2]), "-o", "new"
+    )
+
 
 def test_aligned_images_are_not_aligned_again(run, tmp_path):
     assert "is aligned already" in refusal("export", run, run / "aligned", "-o", tmp_path / "set")

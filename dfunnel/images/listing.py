@@ -54,21 +54,22 @@ class Listing:
         rows = [row for row, key in enumerate(self.images.keys if changed else ()) if is_packed or key in changed]
         return replace(self, files=now), np.array(rows, int)
 
-    def below(self, folder: str) -> Listing:
-        """With names that start below the last folder of this name that holds all the files, if one does."""
+    def roots(self) -> list[str]:
+        """The folders that hold all the files, and that their names could start from: the outermost first."""
         if self.files is None or self._is_packed:
-            return self
-        start = f"{self.files.root.url.rstrip('/')}/"
-        shared = start + posixpath.commonpath([posixpath.dirname(name) for name in self.files.names]) + "/"
-        before, found, _ = shared.rpartition(f"/{folder}/")
-        if not found or before + found == start:
-            return self
-        root = Location(before + found[:-1])
-        names, keys = (
-            [(start + name)[len(before + found) :] for name in each] for each in (self.files.names, self.images.keys)
-        )
-        images = replace(self.images, origin=root, keys=np.array(keys, object))
-        return replace(self, images=images, files=Snapshot.take(root, names))
+            return []
+        shared = f"{self.files.root.url.rstrip('/')}/{common_start(self.files.names.tolist())}"
+        return [shared[: slash.end()] for slash in re.finditer("(?<![:/])/(?!/)", shared)]
+
+    def names_from(self, root: str, names: Iterable[str]) -> list[str]:
+        start = f"{self.images.origin.url.rstrip('/')}/"
+        return [(start + name)[len(root) :] for name in names]
+
+    def from_root(self, root: str) -> Listing:
+        assert self.files is not None
+        origin, keys = Location(root[:-1] or "/"), np.array(self.names_from(root, self.images.keys), object)
+        files = Snapshot.take(origin, self.names_from(root, self.files.names))
+        return replace(self, images=replace(self.images, origin=origin, keys=keys), files=files)
 
     def stamps(self) -> Array:
         """Of each row's file, as in `Snapshot`. Rows of archives or arrays all share the second number."""

@@ -14,12 +14,13 @@ from dfunnel.images.collection import Collection
 from dfunnel.images.listing import Listing
 from dfunnel.images.naming import names_as_written
 from dfunnel.pipeline.aligned_output import deliver_aligned, plan_aligned, publish_aligned
-from dfunnel.pipeline.companions import as_in_array, require_twins, with_aligned, with_listed
+from dfunnel.pipeline.companions import as_in_array, require_twins, with_aligned, with_originals
 from dfunnel.pipeline.delivery import as_given
 from dfunnel.pipeline.job import Job
 from dfunnel.pipeline.label_vote import how_taken, vote_on_labels
 from dfunnel.pipeline.plan import Plan
 from dfunnel.pipeline.resampler import Resampler, from_own_pixels
+from dfunnel.pipeline.rooting import named_as_in_run
 from dfunnel.pipeline.session import Session
 from dfunnel.pipeline.summary import summarise
 from dfunnel.results import Alignments, Summary
@@ -48,7 +49,8 @@ class ApplyJob(Job[Resampler, Alignments]):
         if inverse:
             pairs = with_aligned(given, twins, alignments, names, frame.size)
         else:
-            listing, pairs = with_listed(listing, twins, alignments, finished_record(run).folders)
+            listing = named_as_in_run(listing, twins, finished_record(run).folders)
+            pairs = with_originals(listing.images, twins, alignments)
         require_twins(pairs, names, run)
         unpaired = np.setdiff1d(np.flatnonzero(alignments.readable), pairs.rows)
         remedy = "save the companions as files with their twins' names"

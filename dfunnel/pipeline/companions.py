@@ -13,7 +13,6 @@ from dfunnel.files.catalogue import Catalogue
 from dfunnel.files.names import WHOLE, output_names, stem
 from dfunnel.geometry.matrices import Size, is_same_shape
 from dfunnel.images.collection import Collection
-from dfunnel.images.listing import Listing
 from dfunnel.images.renamed import Renamed
 from dfunnel.results import UNREADABLE, Alignments
 from dfunnel.rows import Array, objects
@@ -63,21 +62,6 @@ def with_originals(companions: Collection, twins: Collection, alignments: Alignm
     return Pairs(
         Collection(companions.origin, companions.keys[owners], parts, boxes), rows_of_twins, np.array(faults, object)
     )
-
-
-def with_listed(
-    listing: Listing, twins: Collection, alignments: Alignments, folders: Sequence[str], are_originals: bool = False
-) -> tuple[Listing, Pairs]:
-    """As `with_originals`, for files that may lie in the run's own folder, the last of its `folders`. A subfolder,
-    a glob or a list starts its names elsewhere than the run did, so the listing may come back with others."""
-    plain = with_originals(listing.images, twins, alignments)
-    if not folders or (moved := listing.below(folders[-1])) is listing:
-        return listing, plain
-    pairs = with_originals(moved.images, twins, alignments)
-    found, found_before = (np.count_nonzero(each.rows >= 0) for each in (pairs, plain))
-    # Masks in a subfolder may have been aligned with the images by mistake. They still belong to those.
-    are_rows = found_before and not are_originals and not set(twins.names).isdisjoint(moved.images.names)
-    return (moved, pairs) if found and (are_originals or found >= found_before) and not are_rows else (listing, plain)
 
 
 def row_for_row(pairs: Pairs, twins: Collection, alignments: Alignments) -> Pairs:

@@ -137,7 +137,7 @@ class Outcome:
 def run_command(job: Job[Any, Any], destination: Destination, resources: Resources) -> Outcome:
     """Run a job into a folder. If that holds it already, go on from where it stopped, or make only what is missing."""
     with (
-        connect(resources) as connection,  # first, so that a wrong address costs nothing
+        connect(resources, job.forecast.work) as connection,  # first, so that a wrong address costs nothing
         monitored(resources.quiet) as monitor,
         open_output(
             destination.folder, _record(job), destination.overwrite, _inputs(job, destination), destination.update

@@ -13,6 +13,7 @@ from dfunnel.features.simd import on_compiling
 from dfunnel.files.location import Location
 from dfunnel.images.listing import Listing
 from dfunnel.pages.live import LivePage
+from dfunnel.pipeline import costs
 from dfunnel.pipeline.monitor import Monitor
 from dfunnel.pipeline.weights import find_weights
 from dfunnel.runtime.batch import Batch
@@ -145,7 +146,10 @@ def python_session(resources: Resources, listing: Listing, learns: bool) -> Iter
                 os.makedirs(scratch.path, 0o777 if resources.scratch else 0o700)
             stack.callback(scratch.remove)
             paths.append(_scratch_path(scratch))
-        engine = stack.enter_context(start_engine(stack.enter_context(connect(resources)), paths, Progress(), None))
+        # Other processes would have to be sent arrays, and may not see a file system that this one has set up.
+        is_on_disk = listing.images.are_files and all(path.is_local for _, path in paths)
+        connection = stack.enter_context(connect(resources, costs.FUNNEL * len(listing.images) * is_on_disk))
+        engine = stack.enter_context(start_engine(connection, paths, Progress(), None))
         yield stack.enter_context(closing(Session(engine, scratch)))
 
 

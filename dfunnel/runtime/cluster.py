@@ -1,6 +1,7 @@
-"""Find a Dask cluster to run on, or start one inside this process."""
+"""Find a Dask cluster to run on, or start one: of threads or, for a long job on many cores, of processes."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,12 +11,18 @@ import numpy as np
 from dask.system import CPU_COUNT
 from distributed import Client, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
+from distributed.system import MEMORY_LIMIT
 
 from dfunnel.errors import Refusal, require, require_range
 from dfunnel.files.location import Location
+from dfunnel.runtime.processes import LOOPBACK, worker_processes
 from dfunnel.runtime.tls import clear_errors_on_close
 from dfunnel.threads import shared_context, single_threaded
 
+# A job holds Python's lock for up to a third of its time (`scale.py gil`), so one process keeps few cores busy.
+THREADED_CORES, THREADS_A_PROCESS = 4, 2
+LONG_JOB = 30.0  # seconds of one thread, which repay the two or three that processes take to start
+PROCESS_BYTES = 1.5e9  # of the memory for each: one takes up to 1 GB with the network
 _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "1TB",  # a model is sent as a task, on purpose
     "distributed.admin.low-level-log-length": 0,  # or the last thousand messages are kept, with all their arrays
@@ -23,7 +30,7 @@ _CONFIG = {
 _LOCAL_CONFIG = {
     "distributed.worker.profile.enabled": False,  # it samples every thread's stack a hundred times a second
     "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.scheduler.worker-ttl": None,  # the one worker cannot die apart from us, but a laptop may sleep
+    "distributed.scheduler.worker-ttl": None,  # a worker's death closes its connection, and a laptop may sleep
     "distributed.scheduler.http.routes": [
         f"distributed.http.{name}" for name in ("scheduler.info", "scheduler.json", "statics")
     ],
@@ -61,12 +68,14 @@ def reuse_memory() -> None:
 @dataclass(frozen=True)
 class Connection:
     client: Client
-    is_own: bool  # whether the cluster is threads of this process
+    is_own: bool  # whether the scheduler was started for this job
     close: Callable[[], None]  # closes the client and any workers that were started for it; a second call does nothing
+    is_threaded: bool = False  # whether the workers are threads of this process
 
 
 @contextmanager
-def connect(resources: Resources) -> Iterator[Connection]:
+def connect(resources: Resources, work: float = 0.0) -> Iterator[Connection]:
+    """`work` is about how many seconds the job would take one thread; 0 if it must stay in this process."""
     reuse_memory()
     with single_threaded(), _configured(), ExitStack() as stack, ExitStack() as working:
         configured = dask.config.get("scheduler-address", None) or dask.config.get("scheduler-file", None)
@@ -77,20 +86,33 @@ def connect(resources: Resources) -> Iterator[Connection]:
             yield Connection(working.enter_context(_remote_client(address)), False, working.close)
         else:
             stack.enter_context(_dask_silent())
-            stack.enter_context(_configured_for_threads())
-            cluster = stack.enter_context(_threaded_cluster(resources.workers or CPU_COUNT))
+            stack.enter_context(_configured_locally())
+            threads = threads_of_processes(resources.workers or CPU_COUNT, work)
+            cluster = stack.enter_context(_local_cluster(None if len(threads) > 1 else threads[0]))
             working.callback(cluster.sync, cluster.scale_down, list(cluster.workers))  # the scheduler's pages stay
-            yield Connection(working.enter_context(Client(cluster, set_as_default=False)), True, working.close)
+            client = working.enter_context(Client(cluster, set_as_default=False))
+            if len(threads) > 1:
+                working.enter_context(worker_processes(client, threads, _CONFIG | _LOCAL_CONFIG))
+            yield Connection(client, True, working.close, is_threaded=len(threads) == 1)
 
 
-def _threaded_cluster(threads: int) -> SpecCluster:
-    """Threads that talk within the process open no port that would run another user's code. `LocalCluster` cannot keep
-    the worker's web server on loopback without loading Bokeh, which dashboard.py puts off until someone looks."""
-    security = Security(require_encryption=False)  # whatever is configured for other clusters
-    shared = {"protocol": "inproc://", "security": security, "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+def threads_of_processes(cores: int, work: float) -> list[int]:
+    """A single process is this one."""
+    most = min(math.ceil(cores / THREADS_A_PROCESS), int(MEMORY_LIMIT / PROCESS_BYTES))
+    count = max(most, 1) if cores > THREADED_CORES and work > LONG_JOB else 1
+    return [(cores + rank) // count for rank in range(count)]
+
+
+def _local_cluster(threads: int | None) -> SpecCluster:
+    """With so many threads, which talk within the process; or else for processes, which need a key that only this job
+    has. Neither opens a port that would run another user's code. `LocalCluster` cannot keep the worker's web server on
+    loopback without loading Bokeh, which dashboard.py puts off until someone looks."""
+    security = Security(require_encryption=False) if threads else Security.temporary()
+    inside = {"protocol": "inproc://", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    shared = (inside if threads else LOOPBACK) | {"security": security}
     scheduler = {"cls": Scheduler, "options": shared | {"port": 0}}
     worker = {"cls": Worker, "options": shared | {"nthreads": threads, "memory_limit": 0}}
-    cluster = SpecCluster({"threads": worker}, scheduler, security=security)
+    cluster = SpecCluster({"threads": worker} if threads else {}, scheduler, security=security)
     # One of Dask's timers may go off just as the loop stops, which asyncio would report whenever it is collected.
     cluster.loop.asyncio_loop.set_exception_handler(lambda *_: None)  # type: ignore[union-attr]
     return cluster
@@ -104,7 +126,7 @@ def _configured() -> Iterator[None]:
 
 
 @shared_context
-def _configured_for_threads() -> Iterator[None]:
+def _configured_locally() -> Iterator[None]:
     address = inproc.global_manager._ip
     inproc.global_manager._ip = address or "127.0.0.1"  # or Dask would probe an outside address to learn this machine's
     try:

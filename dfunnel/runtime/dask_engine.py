@@ -289,7 +289,7 @@ def start_engine(
     connection: Connection, paths: Sequence[tuple[str, Location]], progress: Progress, resumable: Resumable | None
 ) -> Iterator[DaskEngine]:
     """`paths` are what the workers must see, each with what it is for."""
-    needs = None if connection.is_own else Needs(code_version(), tuple(paths))
+    needs = None if connection.is_threaded else Needs(code_version(), tuple(paths))
     try:
         if needs:
             needs.check_cluster(connection.client)

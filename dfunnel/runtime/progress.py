@@ -41,6 +41,10 @@ class Forecast:
     learning: Sequence[Cost] = ()  # in their order
     applying: float = 0.0  # seconds of one worker thread, to give every image its result
 
+    @property
+    def work(self) -> float:
+        return sum(cost.work for cost in self.learning) + self.applying
+
 
 class Progress:
     """It only counts."""

@@ -14,7 +14,8 @@ from dfunnel.files.names import WHOLE, output_names, stem
 from dfunnel.images.collection import Collection
 from dfunnel.images.listing import Listing
 from dfunnel.images.naming import ALIGNED, aligned_names
-from dfunnel.pipeline.companions import require_twins, row_for_row, with_listed
+from dfunnel.pipeline.companions import require_twins, row_for_row, with_originals
+from dfunnel.pipeline.rooting import named_as_in_run
 from dfunnel.rows import Array, Table, objects, spread
 from dfunnel.sets.fields import FIELD_NAMES
 from dfunnel.sets.sources import Source
@@ -36,7 +37,8 @@ class Layer(Table):
         twins, writer = source.images, listing.source and writer_of(listing.source)
         is_aligned = writer and writer.real_path == folder.real_path
         require(not is_aligned, f"{listing.source} is aligned already; name the originals")
-        listing, pairs = with_listed(listing, twins, source.alignments, source.folders, are_originals)
+        listing = named_as_in_run(listing, twins, source.folders, are_originals)
+        pairs = with_originals(listing.images, twins, source.alignments)
         require_twins(pairs, twins.names, folder)
         if pairs.is_in_order and (spare := len(pairs.rows) - 1 - np.flatnonzero(pairs.rows >= 0)[-1]):
             note = f"{listing.source} goes on for {count(int(spare), 'image')} past the last row"
