@@ -90,6 +90,7 @@ def test_retired_workers_change_nothing(cluster, folder, run, tmp_path):
 def test_jobs_ask_for_the_workers_that_their_work_pays_for(cluster):
     cluster.new_spec["options"]["nthreads"] = 2
     cluster.scale(1)
+    assert target(cluster) == 0  # as an adaptive cluster has asked, long before a job comes
     with job(cluster.scheduler_address, 75) as first:
         first.map("first", same, first.batch(np.arange(20), 1))
         assert (target(cluster), target(cluster, target_duration=20)) == (4, 2)
@@ -98,6 +99,9 @@ def test_jobs_ask_for_the_workers_that_their_work_pays_for(cluster):
             assert target(cluster) == 4 + 3  # a thread for each chunk, at most
         assert target(cluster) == 4
     assert is_untouched(cluster)
+    with job(cluster.scheduler_address, 35) as later:
+        later.map("first", same, later.batch(np.arange(20), 1))
+        assert target(cluster) == 2
 
 
 def test_a_pass_that_is_slower_than_forecast_asks_for_more(cluster):

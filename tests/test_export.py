@@ -402,6 +402,17 @@ def test_a_split_keeps_its_own_rows_though_its_names_recur(run, drawn, tmp_path,
     )
 
 
+def test_another_split_is_refused_and_changed_files_are_told(run, drawn, tmp_path):
+    train, val = save(tmp_path / "train/images", drawn[:2]), save(tmp_path / "val/images", drawn[2:4])
+    dfunnel("funnel", run, train, "-o", own := tmp_path / "run", "--no-images")
+    for command in ("export", "apply"):
+        assert "is of the split val" in refusal(command, own, val, "-o", tmp_path / "set")
+    (train / "000.png").touch()
+    assert "not as they were" not in dfunnel("export", own, train, "-o", tmp_path / "set").err
+    shutil.copy(val / "000.png", train)
+    assert "not as they were" in dfunnel("export", own, train, "-o", tmp_path / "set", "--overwrite").err
+
+
 def test_aligned_images_are_not_aligned_again(run, tmp_path):
     assert "is aligned already" in refusal("export", run, run / "aligned", "-o", tmp_path / "set")
 

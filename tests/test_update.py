@@ -103,9 +103,11 @@ def test_a_fit_follows_its_images_and_given_points(update, model, images, drawn,
     update(*command)
     change(images, drawn)
     save_landmarks(tmp_path / "known.csv", drawn[:2])
-    (tmp_path / "out/corrections.csv").write_text("mine")
+    (tmp_path / "out/corrections.csv").write_text("file,a_x,a_y\n001.png,1,2\n002.png,3,4\n")
+    assert "line 3: 002.png has changed" in refusal(*command, "-o", tmp_path / "out", "--update")
+    (tmp_path / "out/corrections.csv").write_text("file,a_x,a_y\n001.png,1,2\n")
     assert "2 changed" in dfunnel(*command, "-o", tmp_path / "out", "--update").err
-    assert (tmp_path / "out/corrections.csv").read_text() == "mine"
+    assert (tmp_path / "out/corrections.csv").read_text() == "file,a_x,a_y\n001.png,1,2\n"
     (tmp_path / "out/corrections.csv").unlink()
     update(*command)
 
@@ -162,7 +164,7 @@ def test_what_an_update_would_lose_is_refused(update, run, images, drawn, tmp_pa
     (images / "000.png").unlink()
     assert "use --update to bring it up to date" in refusal(*command)
     assert "its size was None" in refusal(*command, "--update", "--size", "64")
-    others = save(tmp_path / "others", drawn[:2], ".jpg")
+    others = save(tmp_path / "others", drawn[10:13])
     assert "none of the images" in refusal("funnel", run, others, "-o", out, "--update")
     (out / "transforms.csv").write_bytes((out / "transforms.csv").read_bytes().replace(b",ok,", b",poor,", 1))
     before = contents(out)

@@ -68,10 +68,10 @@ class Catalogue:
                     if not _agree(_extra_folders(one, file), _extra_folders(other, file)):
                         raise Refusal(f"{names[other]}: {one} and {other} could both be {file}; keep only its rows")
             found |= dict.fromkeys(rivals, file)
-        own = _split(self._folders)
+        own = split_of(self._folders)
 
         def is_foreign(extra: Folders) -> bool:
-            return extra in foreign or bool(own and _split(extra[:2]) not in ("", own))
+            return extra in foreign or bool(own and split_of(extra[:2]) not in ("", own))
 
         return {
             name: file for name, file in found.items() if name == file or not is_foreign(_extra_folders(name, file))
@@ -149,6 +149,6 @@ def _agree(folders: Folders, others: Folders) -> bool:
     return all(one == other for one, other in zip(folders, others, strict=False))
 
 
-def _split(folders: Folders) -> str:
+def split_of(folders: Folders) -> str:
     """Whether the innermost folder that says so is for training, validation or testing."""
     return next((match[1] for folder in folders if (match := SPLIT.fullmatch(folder))), "")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dfunnel.errors import require
-from dfunnel.files.catalogue import Catalogue
+from dfunnel.files.catalogue import Catalogue, split_of
+from dfunnel.files.names import folded
 from dfunnel.images.collection import Collection
 from dfunnel.images.listing import Listing
 
@@ -18,8 +19,17 @@ def named_as_in_run(
     """With the longest names that the run knows: test/0.jpg, though it also has a 0.jpg. `folders` are the last two on
     the way to the run's images."""
     keys = listing.images.keys
-    if not (roots := listing.roots()) or (len(keys) > 1 and np.array_equal(keys, twins.keys)):
-        return listing
+    is_alike = len(keys) > 1 and np.array_equal(keys, twins.keys)
+    if not is_alike and listing.roots():
+        listing = _with_longest_names(listing, twins, folders, are_originals)
+    ours, theirs = (split_of(tuple(map(folded, reversed(each)))) for each in (listing.images.folders, folders))
+    fault = f"{listing.source} is of the split {ours}, but the run's images are of {theirs}"
+    require(ours == theirs or not (ours and theirs), f"{fault}; align that split first")
+    return listing
+
+
+def _with_longest_names(listing: Listing, twins: Collection, folders: Sequence[str], are_originals: bool) -> Listing:
+    keys, roots = listing.images.keys, listing.roots()
     catalogue, sample = Catalogue(twins.names), keys[:: len(keys) // TRIED + 1]
     known = [root for root in roots if any(map(catalogue.twins, listing.names_from(root, sample)))]
     given = f"{listing.images.origin.url.rstrip('/')}/"

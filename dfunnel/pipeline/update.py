@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dfunnel.errors import Unreadable, require
+from dfunnel.files.tables import read_table
 from dfunnel.geometry.warp import Warp
 from dfunnel.images.collection import Collection
 from dfunnel.images.listing import Listing
@@ -20,6 +21,7 @@ from dfunnel.pipeline.session import Session
 from dfunnel.results import OK, Alignments, Fits
 from dfunnel.rows import Array, objects, spread
 from dfunnel.runtime.batch import Batch
+from dfunnel.store.manifest import CORRECTIONS
 from dfunnel.store.output import Output
 from dfunnel.store.record import aligned_frame
 from dfunnel.store.runs import WARPS
@@ -84,21 +86,24 @@ def plan_update(session: Session, job: Updatable, listing: Listing, plan: Plan) 
     cache, results = found
     index = {key: row for row, key in enumerate(zip(cache.files.tolist(), cache.parts.tolist(), strict=True))}
     old = np.array([index.get(key, -1) for key in zip(images.names, images.parts.tolist(), strict=True)])
-    is_related = (old >= 0).any() or not set(images.names).isdisjoint(cache.files) or output.may_overwrite
-    require(is_related, f"none of the images of {output.folder} is among these; use --overwrite to replace it")
 
     inputs, stamps = _inputs(job, images), listing.stamps()
     holds = (old >= 0) & results.readable[old] & (stamps[:, 0] == cache.stamps[old, 0])
-    if inputs.shape[1] == cache.inputs.shape[1]:
-        holds &= np.isclose(inputs, cache.inputs[old], rtol=0, atol=0, equal_nan=True).all(axis=1)
-    else:
-        holds[:] = False
     # Files that were only copied or linked have the same size and time, and so may files that were replaced.
     if len(unsure := np.flatnonzero(holds & (stamps[:, 1] != cache.stamps[old, 1]))):
         assert results.checksums is not None
         holds[unsure] = session.engine.map("compare", _checksums, plan.batch[unsure]) == results.checksums[old[unsure]]
+    replaced = objects(images.names)[(old >= 0) & results.readable[old] & ~holds]
+    if inputs.shape[1] == cache.inputs.shape[1]:
+        holds &= np.isclose(inputs, cache.inputs[old], rtol=0, atol=0, equal_nan=True).all(axis=1)
+    else:
+        holds[:] = False
     changed = np.count_nonzero((old >= 0) & ~holds)
     changes = Changes(int(np.sum(old < 0)), int(changed), len(results) - int(np.sum(old >= 0)), int(holds.sum()))
+    if not output.may_overwrite:
+        fault = f"none of the images of {output.folder} is among these as it was; use --overwrite to replace it"
+        require(changes.kept or not changes.removed, fault)
+        _require_uncorrected(output, set(replaced))
     if plan.names is not None:
         holds &= plan.names == cache.names[old]
         for folder in plan.folders:
@@ -114,6 +119,17 @@ def plan_update(session: Session, job: Updatable, listing: Listing, plan: Plan) 
     if plan.moments and cache.sums and is_only_added_to and plan.bands is None:
         plan.moments.value, plan.moments.counted = Moments.of(aligned_frame(output.folder).size, cache.sums), holds
     return replace(plan, known=spread(kept, holds)) if holds.any() else plan, changes
+
+
+def _require_uncorrected(output: Output, replaced: set[str]) -> None:
+    """Points that were marked on a picture must not pass to another that has taken its name."""
+    if not replaced or not (file := output.folder / CORRECTIONS).exists():
+        return
+    table = read_table(file, lambda titles: "file" in titles, "a file column")
+    column, remedy = table.find("file") or 0, "delete that row or, if it still holds, add --overwrite"
+    for line, cells in table.rows(verbatim=column):
+        name = cells[column].removeprefix("./")
+        require(name not in replaced, f"{table.at(line)}: {name} has changed since it was fitted; {remedy}")
 
 
 def _read_cache(output: Output, job: Updatable) -> tuple[Cache, Alignments | Fits] | None:

@@ -5,7 +5,7 @@ cluster asks `Scheduler.adaptive_target`, so that is wrapped for as long as a jo
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,7 @@ class _Backlog(SchedulerPlugin):
 
     def __init__(self, scheduler: Any) -> None:
         self.scheduler, self.jobs, self._dasks_target = scheduler, dict[str, _Job](), scheduler.adaptive_target
-        scheduler.adaptive_target = scheduler.handlers["adaptive_target"] = self.adaptive_target
+        self._answer_with(self.adaptive_target)
         scheduler.add_plugin(self, name=self.name)
 
     def adaptive_target(self, target_duration: float | str | None = None) -> int:
@@ -61,8 +61,12 @@ class _Backlog(SchedulerPlugin):
         for name in names:
             self.jobs.pop(name, None)
         if not self.jobs:
-            self.scheduler.adaptive_target = self.scheduler.handlers["adaptive_target"] = self._dasks_target
+            self._answer_with(self._dasks_target)
             self.scheduler.remove_plugin(self.name)
+
+    def _answer_with(self, target: Callable[..., int]) -> None:
+        self.scheduler.adaptive_target = self.scheduler.handlers["adaptive_target"] = target
+        self.scheduler._get_handler_cache.pop("adaptive_target", None)  # or the first that was ever called would stay
 
 
 def declare(job: str, client: str, demand: Demand, dask_scheduler: Any) -> None:

@@ -37,7 +37,12 @@ class Layer(Table):
         twins, writer = source.images, listing.source and writer_of(listing.source)
         is_aligned = writer and writer.real_path == folder.real_path
         require(not is_aligned, f"{listing.source} is aligned already; name the originals")
-        listing = named_as_in_run(listing, twins, source.folders, are_originals)
+        listing = named_as_in_run(listing, twins, source.record.folders, are_originals)
+        if are_originals and source.record.has_other_contents(listing.files, listing.images.folders):
+            note = (
+                f"the files in {listing.source} are not as they were when {folder.name} was made; it may not fit them"
+            )
+            listing = replace(listing, notes=(*listing.notes, note))
         pairs = with_originals(listing.images, twins, source.alignments)
         require_twins(pairs, twins.names, folder)
         if pairs.is_in_order and (spare := len(pairs.rows) - 1 - np.flatnonzero(pairs.rows >= 0)[-1]):

@@ -60,7 +60,8 @@ class Samples:
         rows = np.flatnonzero(is_wanted & is_here)
         layers, annotations = {name: layer[rows] for name, layer in layers.items()}, None
         for name, layer in layers.items():
-            require(layer.present.any(), f"none of the rows that are kept has a companion in {name}")
+            first = f"such as {source.images.keys[rows[0]]}"
+            require(layer.present.any(), f"none of the rows that are kept, {first}, has a companion in {name}")
         if document := _document(source, landmarks, category):
             annotations = _annotations(*document, rows, layers[ALIGNED].images, source)
             notes += [*document[0].notes, *document[1].notes]
@@ -102,7 +103,7 @@ def _document(source: Source, files: Sequence[Location], category: str | None) -
     if not files:
         own = source.landmarks
         return (own, Placed(own.shapes, [*range(len(own.shapes))])) if own else None
-    catalogue, twins = Catalogue(source.images.names, source.folders), source.images
+    catalogue, twins = Catalogue(source.images.names, source.record.folders), source.images
     if source.landmarks and (twins.parts >= 0).any():  # a fit's table has no boxes, but its points show where they were
         twins = replace(twins, boxes=source.alignments.boxes)
     matcher = ShapeMatcher.of_results(catalogue, twins, source.alignments)

@@ -39,7 +39,7 @@ class Source:
     alignments: Alignments
     size: Size
     framing: Framing
-    folders: list[str]  # as in `Record`
+    record: Record
     mirror: bool = False
     image_format: str | None = None  # that the run was asked for
     landmarks: Landmarks | None = None  # a fit's own: a shape for each row, on its original
@@ -80,7 +80,7 @@ def _of_run(folder: Location, record: Record, chosen: dict[str, Any], frame: Loc
         )
     format = job.get("image_format") or job.get("format")
     format = format if format in IMAGE_FORMATS else None
-    return Source(images, alignments, size, framing, record.folders, mirror, format, notes=notes)
+    return Source(images, alignments, size, framing, record, mirror, format, notes=notes)
 
 
 def _extent(folder: Location, record: Record, alignments: Alignments, changes_crop: bool) -> Extent:
@@ -115,7 +115,7 @@ def _of_fit(folder: Location, record: Record, chosen: dict[str, Any], frame: Loc
     )
     columns = fits.status, fits.reason, fits.quality, fits.boxes, fits.sizes, fits.orientations
     alignments = Alignments(*columns, Warp(matrices), np.zeros(len(fits), int)).with_faults(faults.astype(object))
-    return Source(images, alignments, size, framing, record.folders, landmarks=landmarks, notes=notes)
+    return Source(images, alignments, size, framing, record, landmarks=landmarks, notes=notes)
 
 
 def _extent_of_shape(mean: Array) -> Extent:

@@ -6,6 +6,7 @@ from typing import Any
 
 from dfunnel.errors import Refusal, require
 from dfunnel.files.location import Location
+from dfunnel.files.snapshot import Snapshot
 from dfunnel.files.walk import RECORD
 from dfunnel.geometry.matrices import Size
 from dfunnel.results import Choice, Summary
@@ -52,6 +53,12 @@ class Record:
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self), indent=1).encode()
+
+    def has_other_contents(self, files: Snapshot | None, folders: list[str]) -> bool:
+        """Whether these are the job's own folder and as many files, but a sample of their contents differs."""
+        if files is None or folders != self.folders or len(files.names) != self.job.get("images"):
+            return False
+        return files.digest != self.job["files_digest"] and self.sample_digest not in (None, files.sample_digest())
 
     def without_images(self) -> Record:
         """The job, whatever it was run on."""
