@@ -158,10 +158,12 @@ def check_only_deadly_is_lost(out, run):
 
 
 @pytest.mark.slow
-def test_a_file_that_kills_workers_costs_only_itself(cluster, with_deadly, run, tmp_path):
+def test_a_file_that_kills_workers_costs_only_itself(cluster, with_deadly, folder, run, tmp_path):
     cluster.wait_for_workers(2, 60)
     dfunnel("funnel", run, with_deadly, "-o", tmp_path / "out", "--scheduler", cluster.scheduler.address)
     check_only_deadly_is_lost(tmp_path / "out", run)
+    dfunnel("funnel", run, folder, "-o", tmp_path / "clean")
+    assert (tmp_path / "out/std.tiff").read_bytes() == (tmp_path / "clean/std.tiff").read_bytes()
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dfunnel.errors import Unreadable
+from dfunnel.errors import Failure, Unreadable
 from dfunnel.images.collection import Collection
 from dfunnel.images.encode import encode
 from dfunnel.images.metadata import Metadata
@@ -22,6 +22,7 @@ from dfunnel.runtime.engine import Engine
 from dfunnel.text import count
 
 STATISTICS = "mean.tiff", "std.tiff", "count.tiff"
+MAX_PASSES = 4  # over the chunks whose sums are missing, since those may be lost too
 
 
 def plan_statistics(session: Session, plan: Plan) -> Plan:
@@ -44,16 +45,20 @@ def statistics_of(
     engine: Engine, batch: Batch[Collection], alignments: Alignments, resampler: Resampler, total: Measured
 ) -> Statistics:
     """Rows that are not yet in the total are added to it now."""
-    total.value = moments = Moments(resampler.size) + total.value
-    total.nbytes, is_new = moments.nbytes, ~np.isin(batch.rows // batch.chunk_size, list(moments.chunks))
-    is_new &= True if total.counted is None else ~total.counted
-    if len(rows := np.flatnonzero(is_new & (alignments.status == OK))):
+    total.value = Moments(resampler.size) + total.value
+    total.nbytes, wanted = (
+        total.value.nbytes,
+        (alignments.status == OK) & (True if total.counted is None else ~total.counted),
+    )
+    for _ in range(MAX_PASSES):
+        if not len(rows := np.flatnonzero(wanted & ~np.isin(batch.rows // batch.chunk_size, [*total.value.chunks]))):
+            return Moments.statistics(total.value)
         engine.map_adding("statistics", partial(_moments, resampler), batch[rows], alignments[rows], total=total)
-    return Moments.statistics(total.value)
+    raise Failure("workers keep dying with the statistics' sums; give them more memory")
 
 
 def _moments(resampler: Resampler, batch: Batch[Collection], alignments: Alignments) -> tuple[Array, Moments]:
-    moments = Moments(resampler.size)
+    moments = Moments(resampler.size, frozenset([batch.index]))
     for row, original in enumerate(batch.items.originals()):
         with suppress(Unreadable):
             resampler.aligned(moments, original, alignments, row)

@@ -113,12 +113,12 @@ class DaskEngine(Engine):
         rows, reduction = dict[int, Any](), self._reduction(name, add_up)
         for task, future, part in self._run(name, this_pass, batch, columns, "rows" if stays else "all"):
             rows |= part.rows
-            for each in self.client.gather(reduction.add(future)) if stays else [part]:
+            for each in _surviving(reduction.add(future)) if stays else [part]:
                 total.value += each.total
             for chunk in task.chunks if watch else ():
                 cast(Any, watch)(chunk.batch, part.rows[chunk.batch.index])
-        for future in reduction.rest():
-            total.value += future.result().total
+        for each in _surviving(reduction.rest()):
+            total.value += each.total
         return join([rows[index] for index in sorted(rows)])
 
     def map_reduce[T, *Columns, R](
@@ -263,6 +263,13 @@ class DaskEngine(Engine):
     def _key(self, name: str) -> str:
         """Dask groups tasks by the words before the first dash that is followed by digits."""
         return f"{name.replace(' ', '_')}-0{next(self._keys)}"
+
+
+def _surviving(sums: Sequence[Future[Partial]]) -> Iterator[Partial]:
+    """Dask will not make a lost sum again if one of its tasks has been blamed for workers' deaths."""
+    for future in sums:
+        with suppress(KilledWorker):
+            yield future.result()
 
 
 @contextmanager

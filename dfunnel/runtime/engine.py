@@ -22,7 +22,8 @@ class Checkpoint[R]:
 
 @dataclass
 class Total:
-    """Gathers what a pass adds up, which may be anything that has `+`. A chunk that is restored adds 0."""
+    """Gathers what a pass adds up, which may be anything that has `+`. A chunk that is restored adds 0, and so may
+    one whose worker dies, so the sum itself must say which chunks it holds."""
 
     value: Any = 0
     nbytes: int = 0  # of each task's part, about
