@@ -41,6 +41,7 @@ def text_cell(text: str) -> str:
 
 
 def common_start(texts: Sequence[str]) -> str:
+    """As `os.path.commonprefix`, which Python 3.15 deprecates."""
     first, last = min(texts, default=""), max(texts, default="")  # all the others lie between these
     return first[: next((at for at, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))]
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from dfunnel.ftsm.shapes import point_errors
-from dfunnel.geometry.matrices import as_complex, as_pairs, determinant, fit_similarity, move
+from dfunnel.geometry.matrices import as_complex, as_pairs, fit_similarity, is_mirrored, move
 from dfunnel.geometry.warp import Warp
 from dfunnel.rows import Array
 
@@ -16,11 +16,11 @@ TRANSFERS = 1000  # images, at most, between which landmarks are carried
 
 def run_scores(original: Array, warps: Warp, names: tuple[str, ...]) -> dict[str, float]:
     """Of (N, L, 2) landmarks. When they are carried, a mirrored image's left ones are the others' right."""
-    aligned, is_mirrored = warps.forward(original), determinant(warps.matrix) < 0
-    spreads = spread_scores(as_complex(_one_way(original) if is_mirrored.any() else original), as_complex(aligned))
+    aligned, mirrored = warps.forward(original), is_mirrored(warps.matrix)
+    spreads = spread_scores(as_complex(_one_way(original) if mirrored.any() else original), as_complex(aligned))
     twins = [name.replace("left", "right") if "left" in name else name.replace("right", "left") for name in names]
     swapped = np.array([names.index(twin) if twin in names else own for own, twin in enumerate(twins)])
-    order = np.where(is_mirrored[:, None], swapped, np.arange(len(names)))[..., None]
+    order = np.where(mirrored[:, None], swapped, np.arange(len(names)))[..., None]
     return spreads | transfer_scores(
         np.take_along_axis(original, order, 1), np.take_along_axis(aligned, order, 1), warps
     )

@@ -12,7 +12,7 @@ from dfunnel.errors import require
 from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE
 from dfunnel.files.tables import stream_table
-from dfunnel.geometry.matrices import angle_of, determinant, scale_of
+from dfunnel.geometry.matrices import angle_of, determinant, is_mirrored, scale_of
 from dfunnel.geometry.warp import Warp
 from dfunnel.images.collection import Collection
 from dfunnel.results import UNREADABLE, Alignments
@@ -38,7 +38,7 @@ def write_transforms(
     matrices = alignments.matrices
     titles = [*MATRIX, "tx", "ty", "rotation_deg", "scale", "view", *["mirrored"] * mirror, *_SIZE]
     readable = [matrices[:, :, 2].round(3), np.degrees(angle_of(matrices)).round(4), scale_of(matrices).round(6)]
-    columns = [matrices, *readable, alignments.view, *[determinant(matrices) < 0] * mirror, alignments.sizes]
+    columns = [matrices, *readable, alignments.view, *[is_mirrored(matrices)] * mirror, alignments.sizes]
     if images.boxes is not None:
         titles, columns = [*titles, *_BOX], [*columns, alignments.boxes]
     if alignments.gamma is not None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfunnel.geometry.matrices import MIRROR, angle_of, determinant, scale_of, similarity
+from dfunnel.geometry.matrices import MIRROR, angle_of, is_mirrored, scale_of, similarity
 from dfunnel.rows import Array
 from dfunnel.settings import CongealSettings
 
@@ -58,10 +58,6 @@ class Family:
         place = (transforms[:, :2, :2] * centre).sum(axis=2) + transforms[:, :2, 2]
         confined[:, :2, 2] = place.clip(-half, half) - (confined[:, :2, :2] * centre).sum(axis=2)
         return confined
-
-
-def is_mirrored(transforms: Array) -> Array:
-    return determinant(transforms) < 0
 
 
 def unmirrored(transforms: Array) -> Array:

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from dfunnel.congeal.coarse_search import CoarseSearch
-from dfunnel.congeal.family import Family, is_mirrored
+from dfunnel.congeal.family import Family
 from dfunnel.congeal.field import softened
 from dfunnel.congeal.trial import Trial
-from dfunnel.geometry.matrices import MIRROR, angle_of, similarity
+from dfunnel.geometry.matrices import MIRROR, angle_of, is_mirrored, similarity
 
 PAIRS = 8  # of images: enough to notice either a minority or an even split
 CLEARLY = 0.25  # more likelihood than the pair has as it was aligned, which chance seldom gives

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from dfunnel.congeal.coarse_search import CoarseSearch, initial_placements
-from dfunnel.congeal.family import UPRIGHT, is_mirrored, mean_direction, recentring
+from dfunnel.congeal.family import UPRIGHT, mean_direction, recentring
 from dfunnel.congeal.field import softened
 from dfunnel.congeal.level import Level
 from dfunnel.congeal.levels import QUICK
 from dfunnel.congeal.loop import Iteration, initial_states, iterate
 from dfunnel.congeal.window import Window
 from dfunnel.geometry.frame import Frame
-from dfunnel.geometry.matrices import MIRROR, identities, similarity
+from dfunnel.geometry.matrices import MIRROR, identities, is_mirrored, similarity
 from dfunnel.geometry.working_image import WorkingImage
 from dfunnel.rows import Array
 from dfunnel.settings import CongealSettings

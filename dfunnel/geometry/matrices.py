@@ -61,6 +61,10 @@ def determinant(matrix: Array) -> Array:
     return factor
 
 
+def is_mirrored(matrix: Array) -> Array:
+    return determinant(matrix) < 0
+
+
 def scale_of(matrix: Array) -> Array:
     """The mean factor on lengths."""
     scale: Array = np.sqrt(np.abs(determinant(matrix)))

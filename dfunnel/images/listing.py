@@ -26,7 +26,7 @@ from dfunnel.files.walk import walk, without_clutter
 from dfunnel.images.arrays import NpyFile, from_array, from_list
 from dfunnel.images.collection import Collection
 from dfunnel.images.decode import TIFF_SUFFIXES, explained, looks_like_image, open_image
-from dfunnel.rows import Array, checksum
+from dfunnel.rows import Array, checksum, objects
 from dfunnel.text import common_start, count
 
 PAGED = (*TIFF_SUFFIXES, ".gif", ".apng")  # opened while listing, to count their pages
@@ -54,6 +54,11 @@ class Listing:
         rows = [row for row, key in enumerate(self.images.keys if changed else ()) if is_packed or key in changed]
         return replace(self, files=now), np.array(rows, int)
 
+    @property
+    def root(self) -> str:
+        """The folder that its names start from, as in `roots`."""
+        return f"{self.images.origin.url.rstrip('/')}/"
+
     def roots(self) -> list[str]:
         """The folders that hold all the files, and that their names could start from: the outermost first."""
         if self.files is None or self._is_packed:
@@ -62,12 +67,12 @@ class Listing:
         return [shared[: slash.end()] for slash in re.finditer("(?<![:/])/(?!/)", shared)]
 
     def names_from(self, root: str, names: Iterable[str]) -> list[str]:
-        start = f"{self.images.origin.url.rstrip('/')}/"
+        start = self.root
         return [(start + name)[len(root) :] for name in names]
 
     def from_root(self, root: str) -> Listing:
         assert self.files is not None
-        origin, keys = Location(root[:-1] or "/"), np.array(self.names_from(root, self.images.keys), object)
+        origin, keys = Location(root[:-1] or "/"), objects(self.names_from(root, self.images.keys))
         files = Snapshot.take(origin, self.names_from(root, self.files.names))
         return replace(self, images=replace(self.images, origin=origin, keys=keys), files=files)
 

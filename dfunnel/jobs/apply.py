@@ -45,11 +45,12 @@ class ApplyJob(Job[Resampler, Alignments]):
     @classmethod
     def of(cls, listing: Listing, run: Location, options: ImageOptions, inverse: bool = False) -> Self:
         frame, (twins, alignments, mirror), given = aligned_frame(run), read_run(run), listing.images
+        record = finished_record(run)
         names = names_as_written(twins, Manifest(run).entries) if inverse else twins.names
         if inverse:
             pairs = with_aligned(given, twins, alignments, names, frame.size)
         else:
-            listing = named_as_in_run(listing, twins, finished_record(run).folders)
+            listing = named_as_in_run(listing, twins, record.folders)
             pairs = with_originals(listing.images, twins, alignments)
         require_twins(pairs, names, run)
         unpaired = np.setdiff1d(np.flatnonzero(alignments.readable), pairs.rows)
@@ -60,7 +61,7 @@ class ApplyJob(Job[Resampler, Alignments]):
         ]
         notes = [pairs.note] if pairs.note else notes
         if options.format in ARRAY_FORMATS and not pairs.is_in_order:
-            job, strays = finished_record(run).job, pairs.companions[pairs.rows < 0].names
+            job, strays = record.job, pairs.companions[pairs.rows < 0].names
             pairs = as_in_array(pairs, twins, alignments, job["images"] if job["format"] in ARRAY_FORMATS else None)
             notes += [f"left out {count(len(strays), 'companion')} with no twin, such as {name}" for name in strays[:1]]
         listing = replace(listing, images=pairs.companions, notes=(*notes, *listing.notes))

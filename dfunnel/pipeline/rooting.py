@@ -20,7 +20,7 @@ def named_as_in_run(
     the way to the run's images."""
     keys = listing.images.keys
     is_alike = len(keys) > 1 and np.array_equal(keys, twins.keys)
-    if not is_alike and listing.roots():
+    if not is_alike:
         listing = _with_longest_names(listing, twins, folders, are_originals)
     ours, theirs = (split_of(tuple(map(folded, reversed(each)))) for each in (listing.images.folders, folders))
     fault = f"{listing.source} is of the split {ours}, but the run's images are of {theirs}"
@@ -29,10 +29,11 @@ def named_as_in_run(
 
 
 def _with_longest_names(listing: Listing, twins: Collection, folders: Sequence[str], are_originals: bool) -> Listing:
-    keys, roots = listing.images.keys, listing.roots()
+    if not (roots := listing.roots()):
+        return listing
+    keys, given = listing.images.keys, listing.root
     catalogue, sample = Catalogue(twins.names), keys[:: len(keys) // TRIED + 1]
     known = [root for root in roots if any(map(catalogue.twins, listing.names_from(root, sample)))]
-    given = f"{listing.images.origin.url.rstrip('/')}/"
     own = next((root for root in reversed(roots) if folders and root.endswith(f"/{'/'.join(folders)}/")), None)
     # In the run's own folder an original has one name, even if its row is gone.
     root = own if own and are_originals else known[0] if known else given

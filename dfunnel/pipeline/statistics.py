@@ -46,10 +46,8 @@ def statistics_of(
 ) -> Statistics:
     """Rows that are not yet in the total are added to it now."""
     total.value = Moments(resampler.size) + total.value
-    total.nbytes, wanted = (
-        total.value.nbytes,
-        (alignments.status == OK) & (True if total.counted is None else ~total.counted),
-    )
+    total.nbytes = total.value.nbytes
+    wanted = (alignments.status == OK) & (True if total.counted is None else ~total.counted)
     for _ in range(MAX_PASSES):
         if not len(rows := np.flatnonzero(wanted & ~np.isin(batch.rows // batch.chunk_size, [*total.value.chunks]))):
             return Moments.statistics(total.value)
@@ -83,6 +81,6 @@ def publish_statistics(session: Session, plan: Plan, alignments: Alignments, res
     notes = {
         f"have one in {found.step} of the pixels across and down, since the aligned images are large": found.step > 1,
         f"leave out {count(found.left_out, 'image')} with another number of channels than most": found.left_out,
+        "blend all the views": alignments.view.max() > 0,
     }
-    notes["blend all the views"] = alignments.view.max() > 0
     return [f"{STATISTICS[0]} and {STATISTICS[1]} {note}" for note, holds in notes.items() if holds]

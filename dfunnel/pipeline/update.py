@@ -88,12 +88,13 @@ def plan_update(session: Session, job: Updatable, listing: Listing, plan: Plan) 
     old = np.array([index.get(key, -1) for key in zip(images.names, images.parts.tolist(), strict=True)])
 
     inputs, stamps = _inputs(job, images), listing.stamps()
-    holds = (old >= 0) & results.readable[old] & (stamps[:, 0] == cache.stamps[old, 0])
+    had_result = (old >= 0) & results.readable[old]
+    holds = had_result & (stamps[:, 0] == cache.stamps[old, 0])
     # Files that were only copied or linked have the same size and time, and so may files that were replaced.
     if len(unsure := np.flatnonzero(holds & (stamps[:, 1] != cache.stamps[old, 1]))):
         assert results.checksums is not None
         holds[unsure] = session.engine.map("compare", _checksums, plan.batch[unsure]) == results.checksums[old[unsure]]
-    replaced = objects(images.names)[(old >= 0) & results.readable[old] & ~holds]
+    replaced = objects(images.names)[had_result & ~holds]
     if inputs.shape[1] == cache.inputs.shape[1]:
         holds &= np.isclose(inputs, cache.inputs[old], rtol=0, atol=0, equal_nan=True).all(axis=1)
     else:

@@ -88,12 +88,13 @@ def connect(resources: Resources, work: float = 0.0) -> Iterator[Connection]:
             stack.enter_context(_dask_silent())
             stack.enter_context(_configured_locally())
             threads = threads_of_processes(resources.workers or CPU_COUNT, work)
-            cluster = stack.enter_context(_local_cluster(None if len(threads) > 1 else threads[0]))
+            is_threaded = len(threads) == 1
+            cluster = stack.enter_context(_local_cluster(threads[0] if is_threaded else None))
             working.callback(cluster.sync, cluster.scale_down, list(cluster.workers))  # the scheduler's pages stay
             client = working.enter_context(Client(cluster, set_as_default=False))
-            if len(threads) > 1:
+            if not is_threaded:
                 working.enter_context(worker_processes(client, threads, _CONFIG | _LOCAL_CONFIG))
-            yield Connection(client, True, working.close, is_threaded=len(threads) == 1)
+            yield Connection(client, True, working.close, is_threaded)
 
 
 def threads_of_processes(cores: int, work: float) -> list[int]:

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.congeal.canvas import Canvas, Extent
-from dfunnel.congeal.family import Family, is_mirrored, unmirrored
+from dfunnel.congeal.family import Family, unmirrored
 from dfunnel.congeal.funnel import Funnel
 from dfunnel.congeal.preparation import Preparation
 from dfunnel.congeal.quality import NOT_ALIGNED, WEAK_MATCH
 from dfunnel.dense.funnel import DenseFunnel
 from dfunnel.geometry.frame import SPAN, Frame
-from dfunnel.geometry.matrices import MIRROR, angle_of, as_pairs, scale_of, similarity
+from dfunnel.geometry.matrices import MIRROR, angle_of, as_pairs, is_mirrored, scale_of, similarity
 from dfunnel.geometry.warp import Warp
 from dfunnel.rows import Array
 from dfunnel.semantic.cells import about, moved

@@ -7,10 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from dfunnel.congeal.background import Overlay, Scene
-from dfunnel.congeal.family import is_mirrored
 from dfunnel.features.dino import LEVELS
 from dfunnel.geometry.frame import Grid
-from dfunnel.geometry.matrices import angle_of, scale_of
+from dfunnel.geometry.matrices import angle_of, is_mirrored, scale_of
 from dfunnel.rows import Array
 from dfunnel.semantic.basis import LENGTH, Basis, Tokens
 from dfunnel.semantic.cells import CELLS, middle, moved, places

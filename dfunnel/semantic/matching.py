@@ -10,8 +10,8 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from dfunnel.congeal.family import USUAL_LIMIT, is_mirrored, unmirrored
-from dfunnel.geometry.matrices import angle_of, as_pairs
+from dfunnel.congeal.family import USUAL_LIMIT, unmirrored
+from dfunnel.geometry.matrices import angle_of, as_pairs, is_mirrored
 from dfunnel.rows import Array
 from dfunnel.semantic.cells import about, interpolated, places
 from dfunnel.semantic.glimpse import Glimpse

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dfunnel.congeal.family import is_mirrored
 from dfunnel.congeal.views import MIN_VIEW
 from dfunnel.features.codebook import kmeans
-from dfunnel.geometry.matrices import as_pairs
+from dfunnel.geometry.matrices import as_pairs, is_mirrored
 from dfunnel.geometry.pca import principal_components
 from dfunnel.rows import Array, pick
 from dfunnel.semantic.loop import Glimpses, Iteration, inlier_threshold, iterate

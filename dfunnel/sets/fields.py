@@ -9,7 +9,7 @@ import numpy as np
 from dfunnel.annotations.landmarks import Landmarks
 from dfunnel.annotations.landmarks.shape import VISIBLE, Shape
 from dfunnel.files.names import WHOLE
-from dfunnel.geometry.matrices import determinant
+from dfunnel.geometry.matrices import is_mirrored
 from dfunnel.images.collection import Collection
 from dfunnel.results import Alignments
 from dfunnel.rows import Array, objects
@@ -30,7 +30,7 @@ def sample_fields(images: Collection, alignments: Alignments, annotations: Annot
     columns |= {"part": images.parts} if (images.parts != WHOLE).any() else {}
     columns |= {"quality": alignments.quality, "matrix": alignments.matrices}
     columns |= {"view": alignments.view} if alignments.view.max() > 0 else {}
-    columns |= {"mirrored": determinant(alignments.matrices) < 0} if mirror else {}
+    columns |= {"mirrored": is_mirrored(alignments.matrices)} if mirror else {}
     columns |= _of_objects(annotations, len(images)) if annotations else {}
     fields = np.empty(len(images), [(name, column.dtype, column.shape[1:]) for name, column in columns.items()])
     for name, column in columns.items():

@@ -14,7 +14,7 @@ from dfunnel.errors import require
 from dfunnel.files.catalogue import Catalogue
 from dfunnel.files.location import Location
 from dfunnel.files.names import WHOLE
-from dfunnel.geometry.matrices import Size, determinant
+from dfunnel.geometry.matrices import Size, is_mirrored
 from dfunnel.images.collection import Collection
 from dfunnel.images.naming import ALIGNED
 from dfunnel.results import OK, Alignments
@@ -67,7 +67,7 @@ class Samples:
             notes += [*document[0].notes, *document[1].notes]
             if unmarked := len(rows) - len(np.unique(annotations.rows)):
                 notes.append(f"{count(unmarked, 'sample')} had no annotations")
-            if mirrored := np.count_nonzero(determinant(alignments.matrices[rows]) < 0):
+            if mirrored := np.count_nonzero(is_mirrored(alignments.matrices[rows])):
                 notes.append(
                     f"the landmarks of {count(int(mirrored), 'mirrored sample')} keep their names, even left and right"
                 )
@@ -94,7 +94,8 @@ class Samples:
 
 def _described(source: Source, row: np.intp) -> str:
     part, fault = source.images.parts[row], source.alignments.faults[row]
-    return f"{source.images.keys[row]}{f', part {part}' * bool(part != WHOLE)}{f': {fault}' * bool(fault)}"
+    name = f"{source.images.keys[row]}" + ("" if part == WHOLE else f", part {part}")
+    return f"{name}: {fault}" if fault else name
 
 
 def _document(source: Source, files: Sequence[Location], category: str | None) -> tuple[Landmarks, Placed] | None:
