@@ -19,6 +19,8 @@ from dfunnel.images import moments
 from dfunnel.images.coverage import Coverage
 from dfunnel.images.raster import Raster
 from dfunnel.images.resample import warp_image
+from dfunnel.runtime.dask_engine import DaskEngine
+from dfunnel.runtime.engine import Total
 
 FILES = "mean.tiff", "std.tiff", "count.tiff"
 
@@ -168,3 +170,19 @@ def test_large_frames_are_measured_at_fewer_pixels(run, few, tmp_path, monkeypat
     monkeypatch.setattr(moments, "MAX_PIXELS", 60 * 60)
     assert "one in 3 of the pixels" in dfunnel("funnel", run, few, "-o", tmp_path / "sparse").err
     np.testing.assert_array_equal(np.dstack(read(tmp_path / "sparse")), np.dstack(read(tmp_path / "whole"))[::3, ::3])
+
+
+def test_lost_sums_are_made_up_in_at_most_four_passes(run, few, tmp_path, monkeypatch):
+    dfunnel(*(command := ("funnel", run, few, "-o", tmp_path / "out")))
+    wanted, add = (mean := tmp_path / "out/mean.tiff").read_bytes(), DaskEngine.map_adding
+
+    def losing(engine, name, *arguments, total, **options):
+        return add(engine, name, *arguments, total=next(lost, total) if name == "statistics" else total, **options)
+
+    monkeypatch.setattr(DaskEngine, "map_adding", losing)
+    mean.unlink()
+    lost = (Total() for _ in range(4))
+    assert "workers keep dying" in dfunnel(*command, status=1).err
+    lost = (Total() for _ in range(3))
+    dfunnel(*command)
+    assert mean.read_bytes() == wanted

@@ -48,11 +48,13 @@ def statistics_of(
     total.value = Moments(resampler.size) + total.value
     total.nbytes = total.value.nbytes
     wanted = (alignments.status == OK) & (True if total.counted is None else ~total.counted)
-    for _ in range(MAX_PASSES):
-        if not len(rows := np.flatnonzero(wanted & ~np.isin(batch.rows // batch.chunk_size, [*total.value.chunks]))):
-            return Moments.statistics(total.value)
+    chunks, passes = batch.rows // batch.chunk_size, 0
+    while len(rows := np.flatnonzero(wanted & ~np.isin(chunks, [*total.value.chunks]))):
+        if passes == MAX_PASSES:
+            raise Failure("workers keep dying with the statistics' sums; give them more memory")
         engine.map_adding("statistics", partial(_moments, resampler), batch[rows], alignments[rows], total=total)
-    raise Failure("workers keep dying with the statistics' sums; give them more memory")
+        passes += 1
+    return Moments.statistics(total.value)
 
 
 def _moments(resampler: Resampler, batch: Batch[Collection], alignments: Alignments) -> tuple[Array, Moments]:
